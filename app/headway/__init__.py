@@ -1,0 +1,1 @@
+"""Headway tells a robot how far along its task is."""

@@ -1,0 +1,1 @@
+"""Bytes to frames: decoding, sampling and resizing."""

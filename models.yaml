@@ -1,0 +1,1 @@
+app/headway/assets/models.yaml
