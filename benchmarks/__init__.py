@@ -1,0 +1,1 @@
+"""Benchmarks, and the generated checkpoints that they run on."""

@@ -1,0 +1,1 @@
+"""The parts of a generated Robometer checkpoint. `benchmarks.generate` puts them together."""
