@@ -1,0 +1,84 @@
+"""The size at which a model sees a frame, and the one resize that takes it there."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from headway.config.settings import MediaLimits
+from headway.errors import MediaError, TooLarge
+from headway.media.frames import Pixels, Size, size_of
+
+MIN_PIXELS = 4096
+MAX_ASPECT = 200
+
+
+@dataclass(frozen=True)
+class GridSizing:
+    """Qwen-VL's rule: sides are multiples of `factor`, and the aspect ratio is nearly kept."""
+
+    factor: int
+    max_pixels: int
+
+    def __call__(self, source: Size) -> Size:
+        if max(source) > MAX_ASPECT * min(source):
+            raise MediaError(
+                f"Frames of {describe(source)} are over {MAX_ASPECT} times longer one way than the other. "
+                "Check the order of the axes, or crop them.",
+                "bad_aspect_ratio",
+            )
+        factor, area = self.factor, source[0] * source[1]
+        rows, columns = (max(1, round(side / factor)) for side in source)
+        if rows * columns * factor**2 > self.max_pixels:
+            shrink = math.sqrt(area / self.max_pixels)
+            # A short side that would vanish stays at one cell, so the long side needs a bound of its own.
+            cells = self.max_pixels // factor**2
+            rows, columns = (max(1, min(cells, math.floor(side / shrink / factor))) for side in source)
+        elif rows * columns * factor**2 < MIN_PIXELS:
+            grow = math.sqrt(MIN_PIXELS / area)
+            rows, columns = (math.ceil(side * grow / factor) for side in source)
+        return rows * factor, columns * factor
+
+
+@dataclass(frozen=True)
+class FixedSizing:
+    """One size, whatever the source."""
+
+    height: int
+    width: int
+
+    def __call__(self, source: Size) -> Size:
+        return self.height, self.width
+
+
+Sizing = GridSizing | FixedSizing
+
+
+def resize(pixels: Pixels, size: Size) -> Pixels:
+    """Pillow's bicubic filter on uint8: any other moves the scores away from the authors'."""
+    if size_of(pixels) == size:
+        return pixels
+    return np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BICUBIC))
+
+
+def describe(size: Size) -> str:
+    return f"{size[0]}x{size[1]} (height x width)"
+
+
+def check_source_size(size: Size, limits: MediaLimits) -> None:
+    if size[0] * size[1] > limits.max_source_pixels:
+        raise TooLarge(
+            f"A frame of {describe(size)} is past the limit of {limits.max_source_pixels:,} pixels. "
+            "Scale it down, or raise the server's max_source_pixels.",
+            "frame_too_large",
+        )
+
+
+def check_same_size(index: int, size: Size, first: Size) -> None:
+    if size != first:
+        raise MediaError(
+            f"Frame {index} is {describe(size)}, but the clip starts at {first[0]}x{first[1]}. "
+            "Scale all frames to one size.",
+            "unequal_frame_sizes",
+        )

@@ -1,0 +1,101 @@
+"""Clips and single frames from arrays and image files."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, BinaryIO
+
+from numpy.typing import NDArray
+
+from headway.config.settings import MediaLimits
+from headway.errors import MediaError, RequestError
+from headway.media.arrays import ArrayFile, check_layout, is_npy
+from headway.media.clip import Clip
+from headway.media.frames import Frame, FrameStore, Pixels, Size, size_of
+from headway.media.images import read_image, stored_size
+from headway.media.resize import Sizing, check_same_size, resize
+from headway.media.sampling import choose
+from headway.schema import Channels, Sampling
+
+
+def read_frames(files: Sequence[BinaryIO], sampling: Sampling, sizing: Sizing, limits: MediaLimits) -> Clip:
+    """A clip from one .npy of frames, or from files that each hold one frame."""
+    if not files:
+        raise MediaError("No frames were sent. Send one .npy, or one image file for each frame.", "empty")
+    if len(files) == 1 and is_npy(files[0]):
+        array = ArrayFile(files[0], limits)
+        return _clip(
+            array.count, lambda at: (_rgb(each, sampling.channels) for each in array.read(at)), sampling, sizing, limits
+        )
+    if not any(map(is_npy, files)):
+        require_rgb(sampling, "Image files")
+
+    def read(indices: Sequence[int]) -> Iterable[Pixels]:
+        # Frames that are thinned away are checked too, by their headers; EXIF may yet swap the sides of those.
+        sizes = [_header_size(file, limits) for file in files]
+        for index, size in enumerate(sizes):
+            if size[::-1] != sizes[0]:
+                check_same_size(index, size, sizes[0])
+        return (read_still(files[index], sampling.channels, limits) for index in indices)
+
+    return _clip(len(files), read, sampling, sizing, limits)
+
+
+def read_array(array: NDArray[Any], sampling: Sampling, sizing: Sizing, limits: MediaLimits) -> Clip:
+    """A clip from uint8 [T,H,W,3] or [H,W,3]. The clip keeps no reference to the array."""
+    count, _ = check_layout(array.shape, array.dtype, limits)
+    frames = _rgb(array if array.ndim == 4 else array[None], sampling.channels)
+    return _clip(count, lambda at: (frames[index] for index in at), sampling, sizing, limits)
+
+
+def read_still(file: BinaryIO, channels: Channels, limits: MediaLimits) -> Pixels:
+    """One image, or a .npy of one frame, at its own size. `channels` describes arrays only."""
+    if not is_npy(file):
+        return read_image(file, limits)
+    return _rgb(next(_single(file, limits).read([0])), channels)
+
+
+def require_rgb(sampling: Sampling, kind: str) -> None:
+    if sampling.channels != "rgb":
+        raise RequestError(
+            f"{kind} state their own channel order, so channels=bgr is for arrays only. Leave it out.", "invalid_field"
+        )
+
+
+def _rgb(pixels: Pixels, channels: Channels) -> Pixels:
+    return pixels if channels == "rgb" else pixels[..., ::-1]
+
+
+def _single(file: BinaryIO, limits: MediaLimits) -> ArrayFile:
+    array = ArrayFile(file, limits)
+    if array.count != 1:
+        raise MediaError(f"The array holds {array.count} frames where one is expected. Send [H,W,3].", "bad_shape")
+    return array
+
+
+def _header_size(file: BinaryIO, limits: MediaLimits) -> Size:
+    return _single(file, limits).size if is_npy(file) else stored_size(file, limits)
+
+
+def _clip(
+    total: int,
+    read: Callable[[Sequence[int]], Iterable[Pixels]],
+    sampling: Sampling,
+    sizing: Sizing,
+    limits: MediaLimits,
+) -> Clip:
+    if timed := [name for name in ("fps", "start", "end") if getattr(sampling, name) is not None]:
+        raise RequestError(
+            f"Arrays and images have no frame rate, so {' and '.join(timed)} cannot apply. "
+            "Choose frames with frame_indices or max_frames.",
+            "invalid_field",
+        )
+    indices, thinned = choose(range(total), total, sampling, limits)
+    wanted = sorted(set(indices))
+    store = FrameStore()
+    frames: dict[int, Frame] = {}
+    for index, pixels in zip(wanted, read(wanted), strict=True):
+        if not frames:
+            source_size = size_of(pixels)
+            size = sizing(source_size)
+        check_same_size(index, size_of(pixels), source_size)
+        frames[index] = store.add(resize(pixels, size))
+    return Clip([frames[index] for index in indices], indices, None, total, source_size, size, thinned)
