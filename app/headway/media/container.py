@@ -1,5 +1,7 @@
 """Opens a video with PyAV, so that it can reach nothing but the given file, and decodes its packets strictly."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, dropwhile

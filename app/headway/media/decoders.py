@@ -87,7 +87,7 @@ class Decoders:
     """A pool of up to `workers` decoder processes, started on demand and reused. Further videos wait their turn."""
 
     def __init__(self, limits: MediaLimits, workers: int | None = None) -> None:
-        self._limits = limits
+        self._limits = MediaLimits(**limits.model_dump(include=set(MediaLimits.model_fields)))
         self._threads = ThreadPoolExecutor(workers or cores() + _SPARE_WORKERS, "headway-decoder")
         self._lock = threading.Lock()
         self._idle: list[_Child] = []
@@ -131,7 +131,7 @@ class Decoders:
     def _read(self, file: BinaryIO, sampling: Sampling, sizing: Sizing, abandoned: threading.Event) -> Clip:
         self._check_open()
         with _on_disk(file) as descriptor, self._borrow(abandoned) as child:
-            answer = child.decode(descriptor, sampling, sizing, self._limits)
+            answer = child.decode(descriptor, _plain(sampling), sizing, self._limits)
         if isinstance(answer, HeadwayError):
             raise type(answer)(answer.detail, answer.code)  # raising `answer` would tie it to this frame in a cycle
         return answer
@@ -168,6 +168,12 @@ class Decoders:
             return _Child()
         except OSError as error:
             raise Overloaded(f"The server cannot start a decoder ({error.strerror}). Try again later.") from None
+
+
+def _plain(sampling: Sampling) -> Sampling:
+    """The same choice of frames in the base class, so that a child need not import a subclass's module."""
+    fields = sampling.model_dump(include={"fps", "start", "end", "frame_indices"})
+    return Sampling(**fields, max_frames=sampling.frame_cap or sys.maxsize)
 
 
 @contextmanager

@@ -4,6 +4,8 @@ This rests on each packet holding the one frame that its timestamp names. `Packe
 to be expected, and `read` checks it on every frame that it decodes.
 """
 
+from __future__ import annotations
+
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
@@ -62,7 +64,7 @@ class PacketIndex:
         )
 
     def _entry(self, number: int) -> int | None:
-        """The keyframe to decode a packet from: the last one shown before it, which in an open GOP is not the last read."""
+        """The keyframe to decode a packet from: the last shown before it. In an open GOP that is not the last read."""
         place = bisect_right(self._key_stamps, self._stamps[number])
         return self._keyframes[place - 1] if place else None
 

@@ -34,7 +34,7 @@ class Timeline:
 
     @classmethod
     def of(cls, stream: VideoStream, stamps: Sequence[int | None], last_duration: int | None) -> Self:
-        """From each shown frame's timestamp, in the stream's units. Where one is missing or goes back, the rate rules."""
+        """From the shown frames' stamps, in the stream's units. The rate fills in where they are missing or go back."""
         if not stamps:
             raise MediaError("The video stream has no frame that can be shown. Record it again.", "empty")
         fps = stated_fps(stream)
@@ -55,8 +55,8 @@ class Timeline:
         stop = total if sampling.end is None else bisect_left(self.times, max(sampling.end - slack, 1e-9))
         if first >= stop:
             raise RequestError(
-                f"No frame lies between start and end: the video's {total} frames run from 0 to {self.times[-1]:.3f} s. "
-                "Widen the range.",
+                f"No frame lies between start and end: the video's {total} frames run from 0 to "
+                f"{self.times[-1]:.3f} s. Widen the range.",
                 "empty_range",
             )
         fps = DEFAULT_FPS if sampling.fps is None else sampling.fps

@@ -48,7 +48,7 @@ class _OwnPosition(io.RawIOBase):
 
 
 def _die_with_parent() -> None:
-    """Only the parent holds the other end of stdin. When that closes, SIGIO ends even a decoder stuck in native code."""
+    """Only the parent holds the other end of stdin. When it closes, SIGIO ends even a decoder stuck in native code."""
     signal.signal(signal.SIGIO, signal.SIG_DFL)
     fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC)
