@@ -11,6 +11,7 @@ from typing import BinaryIO
 from headway.errors import MediaError
 
 _MP4_FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free", b"styp")
+_HEIF_BRANDS = (b"ftypavif", b"ftypavis", b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1")
 _EBML, _SEGMENT, _CLUSTER = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
 _LISTS = (b"ffconcat", b"#EXTM3U", b"file ", b"[playlist]", b"v=0")
 _TS_SYNC = b"\x47"
@@ -38,6 +39,8 @@ def check_whole(file: BinaryIO) -> None:
             "The file is a playlist that references other files, which are never opened. Send the video itself.",
             "references_other_files",
         )
+    if head[4:12] in _HEIF_BRANDS:  # FFmpeg opens these as MP4, and gives one tile or the cover picture
+        raise _not_a_video()
     if head[4:8] in _MP4_FIRST_BOXES:
         _check_mp4(file, length)
     elif head.startswith(_EBML):
@@ -58,6 +61,10 @@ def unreadable(file: BinaryIO) -> MediaError:
     head = _at(file, 0, 12)
     if head[4:8] in _MP4_FIRST_BOXES or head.startswith((_EBML, b"GIF8")) or head[8:] == b"AVI ":
         return damaged("its header cannot be read")
+    return _not_a_video()
+
+
+def _not_a_video() -> MediaError:
     return MediaError(
         "The file is not a video in an accepted container: MP4, MOV, Matroska, WebM, AVI, MPEG-TS, GIF, or bare "
         "H.264 or HEVC. Convert it to one; arrays and images go in `frames`.",
@@ -86,7 +93,7 @@ def _check_mp4(file: BinaryIO, length: int) -> None:
         kinds.append(kind)
         if kind in (b"moov", b"moof", b"mdat"):  # cameras append trailers that are not boxes
             _require(position, length)
-    if b"moov" not in kinds and b"meta" not in kinds:
+    if b"moov" not in kinds:
         raise truncated("its index (the moov box, which a recorder writes last) is missing")
     if kinds[-1] == b"moof":
         raise truncated("its last fragment has no data")

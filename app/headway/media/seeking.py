@@ -89,7 +89,7 @@ class PacketIndex:
         for run in self._runs(numbers):
             needed = islice(source, run.start - position, run.stop - position)
             position, previous = run.stop, None
-            for frame in decode(stream, _sparing(stream, needed, wanted)):
+            for frame in decode(stream, _sparing(stream, needed, self._stamps[run.start], wanted)):
                 if frame.pts is None or (previous is not None and frame.pts <= previous):
                     raise MisleadingIndex
                 if previous is None and run.start and frame.pict_type != PictureType.I:
@@ -102,12 +102,17 @@ class PacketIndex:
 
 
 def _sparing(
-    stream: VideoStream, run: Iterator[Packet[VideoStream]], wanted: dict[int, int]
+    stream: VideoStream, run: Iterator[Packet[VideoStream]], first: int, wanted: dict[int, int]
 ) -> Iterator[Packet[VideoStream]]:
-    """Has H.264 pass over frames that are neither wanted nor referred to. HEVC's marks for these are not reliable."""
+    """Leaves out frames shown before the run's `first` stamp, whose references lie outside the run.
+
+    H.264 also passes over frames that are neither wanted nor referred to. HEVC's marks for those are not reliable.
+    """
     codec = stream.codec_context
     spare = codec.name == "h264"
     for packet in run:
+        if packet.pts is not None and packet.pts < first:
+            continue
         if spare:
             codec.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
         yield packet

@@ -69,9 +69,13 @@ def serve(channel: socket.socket) -> None:
                 send(error)
 
 
-if __name__ == "__main__":
+def main() -> None:
     _die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.nice(5)  # the server's event loop and the thread that feeds the device come first
     with suppress(ConnectionError):
         serve(socket.socket(fileno=int(sys.argv[1])))
+
+
+if __name__ == "__main__":
+    main()
