@@ -1,0 +1,1 @@
+"""Stored tensors: finding them, reading them lazily, and installing them into a skeleton."""

@@ -1,0 +1,30 @@
+"""Writes that a kill leaves either whole or absent."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """A path to make a file or folder at. It becomes `target` if the block succeeds."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.partial")
+    try:
+        yield draft
+        for path in draft.iterdir() if draft.is_dir() else [draft]:
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.unlink(missing_ok=True)
+
+
+def remove_drafts(target: Path) -> None:
+    """Remove the folders that killed writers left. Only for a caller that holds a lock on `target`."""
+    for draft in target.parent.glob(f".{target.name}.*.partial"):
+        shutil.rmtree(draft)

@@ -1,0 +1,138 @@
+"""bitsandbytes' 4-bit format."""
+
+import json
+import logging
+import math
+import sys
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from types import ModuleType
+from typing import Literal, Self
+
+import torch
+from pydantic import BaseModel, ValidationError
+from torch import Tensor
+
+from headway.checkpoint.weights import Entries, Entry, Packed, decoded
+from headway.errors import CheckpointError
+from headway.schema import explain
+
+STATE = ".quant_state.bitsandbytes__"
+CHUNK = 1 << 18
+"""Values decoded at a time, so that the temporaries stay in the processor's cache."""
+
+
+@cache
+def bitsandbytes() -> ModuleType:
+    """The library, kept from fetching a kernel from the hub, as it tries to on import on some CPUs."""
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+    hidden = sys.modules.setdefault("kernels", None) is None  # type: ignore[arg-type]
+    try:
+        import bitsandbytes
+    finally:
+        if hidden:
+            del sys.modules["kernels"]
+    return bitsandbytes
+
+
+class QuantState(BaseModel):
+    quant_type: Literal["nf4", "fp4"]
+    blocksize: Literal[32, 64, 128, 256, 512, 1024, 2048, 4096]
+    dtype: Literal["bfloat16", "float16", "float32"]
+    shape: tuple[int, int]
+    nested_blocksize: Literal[256] | None = None
+    nested_offset: float = 0.0
+
+    def parts(self) -> dict[str, tuple[str, int]]:
+        """The dtype and length of each tensor that is stored beside the codes."""
+        blocks = -(-math.prod(self.shape) // self.blocksize)
+        if self.nested_blocksize is None:
+            return {".absmax": ("F32", blocks), ".quant_map": ("F32", 16)}
+        return {
+            ".absmax": ("U8", blocks),
+            ".quant_map": ("F32", 16),
+            ".nested_absmax": ("F32", -(-blocks // self.nested_blocksize)),
+            ".nested_quant_map": ("F32", 256),
+        }
+
+
+@dataclass(eq=False)
+class Bnb4Bit(Packed):
+    state: QuantState
+    stored: dict[str, Tensor]
+
+    def __post_init__(self) -> None:
+        self.shape, self.dtype = self.state.shape, getattr(torch, self.state.dtype)
+
+    @classmethod
+    def quantize(cls, weight: Tensor) -> Self:
+        """Double-quantized NF4, as the published checkpoint has."""
+        codes, state = bitsandbytes().functional.quantize_4bit(
+            weight, blocksize=64, quant_type="nf4", compress_statistics=True
+        )
+        stored = {"": codes} | {f".{key}": tensor.clone() for key, tensor in state.as_dict(packed=True).items()}
+        return cls(_state(stored[f"{STATE}nf4"]), stored)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return self.stored
+
+    def to(self, device: torch.device) -> Self:
+        return replace(self, stored={key: x if STATE in key else x.to(device) for key, x in self.stored.items()})
+
+    def scales(self) -> Tensor:
+        absmax = self.stored[".absmax"]
+        if self.state.nested_blocksize is None:
+            return absmax
+        outer = self.stored[".nested_absmax"].repeat_interleave(self.state.nested_blocksize)[: len(absmax)]
+        return self.stored[".nested_quant_map"].index_select(0, absmax.int()) * outer + self.state.nested_offset
+
+    def decode(self, out: Tensor) -> None:
+        table, block = self.stored[".quant_map"], self.state.blocksize
+        # Both values of a byte in one look-up, high nibble first.
+        pairs = torch.cartesian_prod(table, table).contiguous().view(torch.int64).view(-1)
+        codes, scales, flat = self.stored[""].view(-1), self.scales(), out.view(-1)
+        for at in range(0, len(flat), CHUNK):
+            part, scale = flat[at : at + CHUNK], scales[at // block : (at + CHUNK) // block, None]
+            values = pairs.index_select(0, codes[at // 2 : (at + CHUNK) // 2].int()).view(torch.float32)
+            if len(values) % block:
+                values = torch.nn.functional.pad(values, (0, -len(values) % block))
+            values.view(-1, block).mul_(scale)
+            part.copy_(values[: len(part)].to(self.dtype))
+
+
+def _state(text: Tensor) -> QuantState:
+    return QuantState.model_validate(json.loads(text.numpy().tobytes()))
+
+
+def _load(state: QuantState, parts: Entries) -> Bnb4Bit:
+    stored = {suffix: decoded(entry.load()) for suffix, entry in parts.items()}
+    # A writer may label the same bytes as another type.
+    return Bnb4Bit(state, stored | {"": stored[""].view(torch.uint8).view(-1, 1)})
+
+
+def group_bnb(entries: Entries) -> Entries:
+    """Replace the tensors of each packed weight by one entry. Their sizes are checked: kernels trust them."""
+    grouped = dict(entries)
+    for key in [key for key in entries if STATE in key]:
+        name = key[: key.index(STATE)]
+        try:
+            state = _state(decoded(entries[key].load()))
+        except ValueError as error:
+            cause = explain(error) if isinstance(error, ValidationError) else error
+            raise CheckpointError(f"{key} is not a 4-bit state that Headway reads: {cause}.") from None
+        parts = {}
+        for suffix in ["", key.removeprefix(name), *state.parts()]:
+            if name + suffix not in grouped:
+                raise CheckpointError(f"The packed weight {name} is missing its tensor {name + suffix}.")
+            parts[suffix] = grouped.pop(name + suffix)
+        found = {suffix: (parts[suffix].format, math.prod(parts[suffix].shape)) for suffix in state.parts()}
+        wanted = state.parts() | {"": ("U8", (math.prod(state.shape) + 1) // 2)}
+        for suffix, (dtype, length) in (found | {"": ("U8", parts[""].nbytes)}).items():
+            if (dtype, length) != wanted[suffix]:
+                raise CheckpointError(
+                    f"{name + suffix} is misshapen: it holds {length} of {dtype}, and a packed weight of shape "
+                    f"{list(state.shape)} needs {wanted[suffix][1]} of {wanted[suffix][0]}."
+                )
+        nbytes = sum(part.nbytes for part in parts.values())
+        grouped[name] = Entry(state.shape, state.quant_type, nbytes, partial(_load, state, parts))
+    return grouped

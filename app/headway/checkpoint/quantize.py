@@ -1,0 +1,84 @@
+"""Pack a full-precision checkpoint as NF4, one tensor at a time."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+from torch import nn
+
+from headway.checkpoint.atomic import remove_drafts, staged
+from headway.checkpoint.bnb import Bnb4Bit
+from headway.checkpoint.install import Progress, linear_weights, verify
+from headway.checkpoint.lora import Adapted
+from headway.checkpoint.shards import read_weights, shard_paths, write_weights
+from headway.checkpoint.source import Source
+from headway.checkpoint.weights import Entries, Weight, decoded, digest, joint_digest
+from headway.errors import CheckpointError
+
+MANIFEST = "packed.json"
+
+
+@dataclass(frozen=True)
+class Digests:
+    packed: str
+    """Of the bytes that were written."""
+    recipe: str
+    """Of the source and the choice of layers. Unlike the packed bytes, it is the same on every machine."""
+
+
+def choose(skeleton: nn.Module, entries: Entries, min_weights: int) -> set[str]:
+    """The Linears to pack."""
+    verify(skeleton, entries)
+    if formats := sorted({entry.format for entry in entries.values() if entry.packed}):
+        raise CheckpointError(f"The source is already quantized ({', '.join(formats)}). Remove `quantize`.")
+    sizes = {name: math.prod(entries[name].shape) for name in linear_weights(skeleton)}
+    if max(sizes.values()) < min_weights:
+        raise CheckpointError(
+            f"Nothing would be packed: quantize_min_weights is {min_weights:,} and the largest Linear has "
+            f"{max(sizes.values()):,} weights. Lower it, or remove `quantize`."
+        )
+    return {name for name, size in sizes.items() if size >= min_weights}
+
+
+def write_packed(folder: Path, entries: Entries, chosen: set[str], progress: Progress) -> Digests:
+    """Write `entries` with their adapters merged and the `chosen` ones packed."""
+    before, after = {}, {}
+
+    def weights() -> Iterator[tuple[str, Weight]]:
+        done, total = 0, sum(entry.nbytes for entry in entries.values())
+        for name, entry in entries.items():
+            weight = entry.load()
+            before[name] = digest(weight) + (b"nf4" if name in chosen else b"")
+            if isinstance(weight, Adapted):
+                weight = decoded(weight).to(weight.base.dtype)
+            if name in chosen:
+                weight = Bnb4Bit.quantize(decoded(weight))
+            after[name] = digest(weight)
+            yield name, weight
+            progress(done := done + entry.nbytes, total)
+
+    write_weights(folder, weights())
+    return Digests(joint_digest(after), joint_digest(before))
+
+
+def packed_once(
+    cache: Path, source: Source, entries: Entries, chosen: set[str], progress: Progress
+) -> tuple[Entries, Digests]:
+    """The packed twin of a source, made on first use. Processes may share `cache`."""
+    stats = [(path.resolve(), path.stat()) for path in shard_paths(source)]
+    files = source.commit or [(str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
+    identity = [files, sorted(chosen), sorted((name, entry.format) for name, entry in entries.items())]
+    folder = cache / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:24]
+    if not folder.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            remove_drafts(folder)
+            if not folder.exists():
+                with staged(folder) as draft:
+                    draft.mkdir()
+                    (draft / MANIFEST).write_text(json.dumps(vars(write_packed(draft, entries, chosen, progress))))
+    return read_weights(Source(folder)), Digests(**Source(folder).read(MANIFEST))

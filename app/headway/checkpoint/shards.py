@@ -1,0 +1,94 @@
+"""Safetensors files, single or sharded, read one tensor at a time."""
+
+import json
+import math
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from headway.checkpoint.bnb import group_bnb
+from headway.checkpoint.source import Source
+from headway.checkpoint.weights import Entries, Entry, Weight, tensors_of
+from headway.errors import CheckpointError
+
+SINGLE = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+SHARD_BYTES = 500_000_000
+
+
+def _bits(dtype: str) -> int:
+    """From names such as `BF16`, `F8_E4M3` and `BOOL`."""
+    return int(dtype.split("_")[0].lstrip("BCFILOU") or 8)
+
+
+def read_file(path: Path) -> Entries:
+    """The tensors of one file as they are stored."""
+    try:
+        with path.open("rb") as file:
+            if file.read(24).startswith(b"version https://git-lfs"):
+                raise CheckpointError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull` there.")
+        # Not memory-mapped: mapped pages would count twice, and would follow later edits of the file.
+        handle = safe_open(path, "pt", backend="pread")
+    except OSError as error:
+        raise CheckpointError(f"Cannot read {path}: {error.strerror}.") from None
+    except SafetensorError as error:
+        raise CheckpointError(f"{path} is truncated or is not a safetensors file ({error}).") from None
+    entries = {}
+    for name in handle.keys():  # noqa: SIM118
+        header = handle.get_slice(name)
+        shape, dtype = tuple(header.get_shape()), header.get_dtype()
+        entries[name] = Entry(shape, dtype, math.prod(shape) * _bits(dtype) // 8, partial(handle.get_tensor, name))
+    return entries
+
+
+def shard_paths(source: Source) -> list[Path]:
+    if source.has(SINGLE) and source.has(INDEX):
+        raise CheckpointError(f"{source.folder} has both {SINGLE} and {INDEX}. Remove the one that is out of date.")
+    if source.has(SINGLE):
+        return [source.folder / SINGLE]
+    if not source.has(INDEX):
+        pickles = [path.name for path in source.folder.iterdir() if path.suffix in (".bin", ".pt", ".pth", ".ckpt")]
+        hint = f" {pickles[0]} is a pickle, which could run code: convert it to safetensors." if pickles else ""
+        raise CheckpointError(f"{source.folder} has no {SINGLE} or {INDEX}.{hint}")
+    files = source.read(INDEX).get("weight_map")
+    if not isinstance(files, dict):
+        raise CheckpointError(f"{source.folder / INDEX} has no weight_map.")
+    for name in files.values():
+        if not isinstance(name, str) or Path(name).name != name:
+            raise CheckpointError(f"{source.folder / INDEX} points outside its folder, at {name!r}.")
+    return [source.folder / name for name in sorted(set(files.values()))]
+
+
+def read_weights(source: Source) -> Entries:
+    """A checkpoint's weights, with the parts of each packed one gathered under its name."""
+    entries: Entries = {}
+    for path in shard_paths(source):
+        shard = read_file(path)
+        if repeated := entries.keys() & shard.keys():
+            raise CheckpointError(f"{path} repeats {min(repeated)}, which another shard holds too.")
+        entries |= shard
+    return group_bnb(entries)
+
+
+def write_weights(folder: Path, weights: Iterable[tuple[str, Weight]]) -> None:
+    """Write shards and their index, holding one shard in memory."""
+    files: dict[str, str] = {}
+    shard: dict[str, Tensor] = {}
+
+    def flush() -> None:
+        name = f"model-{len(set(files.values())) + 1:05}.safetensors"
+        save_file(shard, folder / name, {"format": "pt"})
+        files.update(dict.fromkeys(shard, name))
+        shard.clear()
+
+    for name, weight in weights:
+        shard |= {name + suffix: tensor.contiguous() for suffix, tensor in tensors_of(weight).items()}
+        if sum(tensor.nbytes for tensor in shard.values()) >= SHARD_BYTES:
+            flush()
+    if shard:
+        flush()
+    (folder / INDEX).write_text(json.dumps({"metadata": {}, "weight_map": files}, indent=1))
