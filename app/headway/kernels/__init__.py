@@ -1,0 +1,1 @@
+"""The ops under every forward: `torch_ops` in plain torch, and `triton_ops` for CUDA."""
