@@ -1,0 +1,1 @@
+"""Backbones, the families built on them, and the reference path that checks both."""

@@ -1,0 +1,10 @@
+"""The families that models.yaml can name."""
+
+from headway.models.families.goal import Goal
+from headway.models.families.robometer import Robometer
+from headway.models.family import Family
+
+FAMILIES: dict[str, type[Family]] = {
+    "robometer": Robometer,
+    "goal": Goal,
+}

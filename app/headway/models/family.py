@@ -1,0 +1,99 @@
+"""A family turns a request into prompts, and readouts into scores. It knows nothing of HTTP or batching."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
+
+import numpy as np
+import torch
+from pydantic import BaseModel, ValidationError
+from torch import Tensor, nn
+
+from headway.checkpoint.source import Source
+from headway.checkpoint.weights import Entries, Weight
+from headway.config.models import ModelSpec
+from headway.errors import CheckpointError, RequestError
+from headway.kernels.torch_ops import TorchOps
+from headway.media.frames import Frame
+from headway.media.resize import Sizing
+from headway.models.backbone import Backbone
+from headway.models.prompt import Floats, Prompt, Run
+from headway.schema import explain
+
+Clip = Sequence[Frame]
+M = TypeVar("M", bound=BaseModel)
+
+
+class Query(NamedTuple):
+    """What progress is measured toward. A family is given the parts that it `needs`."""
+
+    task: str = ""
+    goal: Frame | None = None
+
+
+class Scores(NamedTuple):
+    """A row for each frame."""
+
+    progress: Floats
+    success: Floats | None
+    logits: Floats
+    """The values before they are squashed, in which a golden check sees what a saturated score hides."""
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls._make(None if column[0] is None else np.concatenate(column) for column in zip(*parts, strict=True))
+
+
+Reference = Callable[[Query, Clip], Scores]
+
+
+class Family(ABC):
+    needs: ClassVar[tuple[Literal["task", "goal"], ...]]
+    has_success: ClassVar[bool]
+
+    skeleton: nn.Module
+    """Every weight, under its name in `entries`. It is built on the meta device."""
+    backbone: Backbone
+    config: BaseModel
+
+    @abstractmethod
+    def __init__(self, source: Source, spec: ModelSpec) -> None:
+        """Read the checkpoint's configuration, and refuse what is not understood."""
+
+    @abstractmethod
+    def entries(self) -> Entries:
+        """The stored weights under the skeleton's names."""
+
+    @abstractmethod
+    def sizing(self, max_pixels: int) -> Sizing: ...
+
+    @abstractmethod
+    def readout(self, ops: TorchOps, hidden: Tensor) -> Tensor:
+        """The device's last work: float32, with a row for each row of `hidden`."""
+
+    @abstractmethod
+    def prompts(self, query: Query, clip: Clip) -> list[Prompt]:
+        """What `series` runs."""
+
+    @abstractmethod
+    async def series(self, run: Run, query: Query, clip: Clip) -> Scores:
+        """Score every frame of a clip."""
+
+    @abstractmethod
+    async def finals(self, run: Run, query: Query, clips: Sequence[Clip]) -> Scores:
+        """Score the last frame of each clip."""
+
+    async def preference(self, run: Run, query: Query, a: Clip, b: Clip) -> float:
+        """The probability that `a` makes more progress than `b`."""
+        raise RequestError("This model's family cannot compare rollouts. Use a robometer model.", "not_supported")
+
+    @abstractmethod
+    def reference(self, weights: Mapping[str, Weight], device: torch.device, dtype: torch.dtype) -> Reference:
+        """`series` on transformers' own model, over the same tensors."""
+
+
+def understood(kind: type[M], fields: Any, file: str) -> M:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        raise CheckpointError(f"{file} describes a variant that Headway does not serve: {explain(error)}.") from None
