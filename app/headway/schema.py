@@ -148,7 +148,7 @@ class ModelHealth(BaseModel):
 
 
 class Health(BaseModel):
-    status: Literal["healthy", "unhealthy"]
+    ready: bool
     models: dict[str, ModelHealth]
 
 

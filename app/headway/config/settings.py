@@ -20,12 +20,15 @@ class MediaLimits(BaseModel):
 
 class EngineSettings(MediaLimits):
     config: Path | None = Field(None, description="The models to serve. Default: ./models.yaml, or the shipped one.")
-    cache_dir: Path = Field(default_factory=_cache_home, description="For packed weights and golden series.")
+    cache_dir: Path = Field(
+        default_factory=_cache_home, description="For packed weights and golden series. Default: ~/.cache/headway."
+    )
     memory: ByteSize | None = Field(
         None, description="Device memory for weights, caches and work, such as 4GB. Default: the weights plus 2GB."
     )
     step_tokens: int = Field(4096, ge=64, description="Tokens in one step, which is also the largest frame.")
     golden_interval: PositiveFloat = Field(60, description="Seconds between golden checks.")
+    max_step_seconds: PositiveFloat = Field(900, description="A step that takes longer means a stuck worker.")
     max_task_chars: PositiveInt = Field(4000, description="Length of a task.")
     max_queued_tokens: PositiveInt = Field(1_000_000, description="Waiting work past which requests get a 429.")
 

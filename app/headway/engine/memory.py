@@ -1,0 +1,97 @@
+"""How one memory setting is divided between weights, a step's work, and the caches."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from headway.checkpoint.weights import Weight
+from headway.errors import ConfigError
+from headway.models.backbone import Footprint
+from headway.models.loading import Model
+
+SPARE = 2 * 10**9
+"""The default beyond the weights. With Robometer-4B in NF4 that leaves 3 GB of an 8 GB card to a policy."""
+CUBLAS_WORKSPACE = 40 * 10**6
+WORK_SHARE = 0.28
+"""Of the spare memory, the most that a step's activations take."""
+FEATURES_PER_SLOT = 3
+"""Features are a seventh the size of keys and values, and `prefix` mode comes back to them."""
+
+
+@dataclass(frozen=True)
+class Capacity:
+    ladder: tuple[int, ...]
+    """The step sizes that have a CUDA graph."""
+    slots: int
+    feature_slots: int
+
+    @property
+    def step_tokens(self) -> int:
+        return self.ladder[-1]
+
+    @property
+    def table(self) -> int:
+        """The most slots that the prompts in one step look back over, counting shared ones each time."""
+        return self.slots + 8 * self.step_tokens
+
+
+def ladder(quantum: int, most: int) -> tuple[int, ...]:
+    """Multiples of `quantum`, spaced so that past sixteen of them padding adds an eighth at most."""
+    rungs, count = [], 1
+    while count * quantum < most // quantum * quantum:
+        rungs.append(count * quantum)
+        count += 1 << max(0, count.bit_length() - 4)
+    return (*rungs, max(1, most // quantum) * quantum)
+
+
+def gigabytes(count: float) -> str:
+    return f"{count / 1e9:.3g} GB"
+
+
+def budget(setting: int | None, device: torch.device, weights: int) -> int:
+    """All that Headway may allocate on a device that already holds `weights`."""
+    if device.type == "cpu":
+        return setting or weights + SPARE
+    free, total = torch.cuda.mem_get_info(device)
+    # A tenth of what is free is left for the driver, which keeps the graphs' own state.
+    return min(setting or weights + max(SPARE, total // 8), weights + int(0.9 * free))
+
+
+def _expansion(weights: Sequence[Weight], dtype: torch.dtype) -> int:
+    """Room to expand the largest pair of matrices that are multiplied together."""
+    matrices = [x for x in weights if len(x.shape) > 1 and not (isinstance(x, Tensor) and x.dtype == dtype)]
+    return 2 * max((x.numel() for x in matrices), default=0) * dtype.itemsize
+
+
+def _slot_bytes(footprint: Footprint, dtype: torch.dtype) -> int:
+    """Without a decoder, a cached result is its readout, and features are needed for one step only."""
+    states = 2 * math.prod(footprint.states)
+    return (states + FEATURES_PER_SLOT * math.prod(footprint.features)) * dtype.itemsize if states else 0
+
+
+def divide(models: Sequence[Model], total: int, step_tokens: int) -> list[Capacity]:
+    """Steps run one at a time and share their working memory. The rest gives each model equally many slots."""
+    weights = sum(model.device_bytes for model in models)
+    fixed = weights + max(_expansion(model.device_weights, model.dtype) for model in models)
+    fixed += CUBLAS_WORKSPACE * (models[0].device.type == "cuda")
+    shapes = [(model.family.backbone.footprint, model.dtype) for model in models]
+    token_work = max(footprint.work * dtype.itemsize for footprint, dtype in shapes)
+    slot_bytes = max(1, sum(_slot_bytes(footprint, dtype) for footprint, dtype in shapes))
+    least = max(512, *(footprint.quantum for footprint, _ in shapes))
+    if total < (needed := fixed + least * (token_work + slot_bytes)):
+        raise ConfigError(
+            f"{gigabytes(total)} of memory is too little: the weights take {gigabytes(weights)}, and the smallest "
+            f"pass needs {gigabytes(needed)} in all. Raise --memory, free the device, or serve fewer models."
+        )
+    spare = total - fixed
+    step = min(step_tokens, max(least, int(WORK_SHARE * spare / token_work)), spare // (token_work + slot_bytes))
+    slots = (spare - step * token_work) // slot_bytes
+    capacities = []
+    for footprint, _ in shapes:
+        own = min(slots, footprint.max_slots)
+        rungs = ladder(footprint.quantum, min(step, own))
+        capacities.append(Capacity(rungs, own, FEATURES_PER_SLOT * own if footprint.states[0] else rungs[-1]))
+    return capacities

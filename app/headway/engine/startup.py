@@ -1,0 +1,122 @@
+"""Brings up the models of one device, on its worker's thread: weights, then memory, then graphs."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+import torch
+
+from headway.config.settings import EngineSettings
+from headway.engine import invariance, memory
+from headway.engine.check import Check
+from headway.engine.golden import default_case
+from headway.engine.runner import Runner
+from headway.engine.scheduler import Scheduler
+from headway.engine.served import Served
+from headway.engine.worker import Lane
+from headway.errors import ConfigError, HeadwayError, ScoringError
+from headway.kernels.torch_ops import TorchOps
+from headway.models.loading import Model, load
+
+if TYPE_CHECKING:
+    from headway.engine.cuda import Cuda
+
+log = logging.getLogger(__name__)
+_ONE_AT_A_TIME = threading.Lock()
+"""cuBLAS settings and attention backends are global to the process."""
+PROBE_PIXELS = 128 * 192
+
+
+@contextmanager
+def _fails(*models: Served) -> Iterator[None]:
+    """A fault stops these models and no others."""
+    try:
+        yield
+    except Exception as error:
+        known = isinstance(error, HeadwayError)
+        if not known:
+            log.exception("Unexpected error while loading")
+        for served in models:
+            served.fail(str(error) if known else f"{type(error).__name__}: {error}")
+
+
+def backend(device: torch.device) -> tuple[TorchOps, "Cuda | None"]:
+    if device.type == "cpu":
+        return TorchOps(), None
+    if (device.index or 0) >= torch.cuda.device_count():
+        raise ConfigError(f"There is no {device} here. Change `device`, or set `optional: true` to skip the model.")
+    if torch.cuda.get_device_capability(device) < (8, 0):
+        raise ConfigError(
+            f"{torch.cuda.get_device_name(device)} has no bfloat16: Headway needs compute capability 8.0 "
+            "(RTX 30, A100, Jetson Orin) or later. Use another GPU, or `device: cpu`."
+        )
+    from headway.engine.cuda import Cuda
+    from headway.kernels.triton_ops import TritonOps
+
+    return TritonOps(), Cuda(device)
+
+
+def _admit(setting: int | None, held: int, wanted: int) -> None:
+    if setting and held + wanted > setting:
+        raise ConfigError(
+            f"The weights take {memory.gigabytes(held + wanted)}, and --memory is {memory.gigabytes(setting)}."
+        )
+
+
+def checked_runner(model: Model, ops: TorchOps, capacity: memory.Capacity, cuda: "Cuda | None") -> Runner:
+    """A runner whose answers have been seen not to depend on how work is batched or cut."""
+    runner = Runner(model, ops, capacity, cuda)
+    if not cuda and model.dtype != torch.float32:
+        return runner  # A CPU promises that in float32 only.
+    query, frames = default_case().request(model.family, PROBE_PIXELS)
+    spread = invariance.spread(runner, capacity, model.family.prompts(query, frames[:3]))
+    if math.isnan(spread):
+        raise ScoringError("The model gives NaN or infinity on the golden clip, so its weights are damaged.")
+    if spread <= (0 if cuda else invariance.CPU_TOLERANCE):
+        return runner
+    if cuda and model.dtype == torch.bfloat16 and (surer := ops.without_cublas()):
+        log.warning("cuBLAS changes its sums with the batch on this GPU, so Headway uses its own matmul")
+        del runner
+        cuda.renew()
+        return checked_runner(model, surer, capacity, cuda)
+    raise ScoringError(f"On {model.device} an answer changes by {spread:.3g} with its batch-mates, so none is given.")
+
+
+def bring_up(models: Sequence[Served], settings: EngineSettings) -> None:
+    with _ONE_AT_A_TIME, _fails(*models):
+        device = models[0].device
+        ops, cuda = backend(device)
+        loaded: dict[Served, Check] = {}
+        for served in models:
+            with _fails(served):
+                served.began = time.monotonic()
+                admit = partial(_admit, settings.memory, sum(check.model.device_bytes for check in loaded.values()))
+                model = load(served.spec, ops, device, served.dtype, settings.cache_dir, served.report, admit)
+                loaded[served] = Check(served.spec, model, settings.cache_dir, served.report)
+        if not loaded:
+            return
+        if cuda:
+            cuda.renew()
+        weights = [check.model for check in loaded.values()]
+        total = memory.budget(settings.memory, device, sum(model.device_bytes for model in weights))
+        lanes = {}
+        for (served, check), capacity in zip(
+            loaded.items(), memory.divide(weights, total, settings.step_tokens), strict=True
+        ):
+            with _fails(served):
+                served.report("capturing CUDA graphs" if cuda else "warming up")
+                runner = checked_runner(check.model, ops, capacity, cuda)
+                check.environment["ops"] = runner.ops.name
+                lanes[served] = Lane(Scheduler(runner.backbone, capacity), runner)
+        if cuda and settings.memory and (peak := torch.cuda.max_memory_allocated(device)) > settings.memory:
+            raise ConfigError(
+                f"Warming up took {memory.gigabytes(peak)}, past --memory {memory.gigabytes(settings.memory)}. "
+                "Raise it, or lower --step-tokens."
+            )
+        for served, lane in lanes.items():
+            served.open(lane, loaded[served])
