@@ -71,11 +71,19 @@ class ProgressOptions(Sampling, SeriesOptions):
         return self.max_frames if self.mode == "sequence" else None
 
 
+class PreferenceOptions(Sampling):
+    """The text fields of `POST /preference`. Both rollouts are sampled alike."""
+
+
 class StreamOptions(SeriesOptions):
     """The first message of `WS /stream`."""
 
     mode: Mode = "prefix"
     goal: str | None = Field(None, description="The goal image (JPEG, PNG or .npy) in base64.")
+    skip: int = Field(0, ge=0, description="To resume: the first `skip` frames are only stored, and get no reply.")
+    recent: list[Annotated[float, Field(ge=-1, le=1)]] = Field(
+        [], max_length=8, description="To resume: the last progress values, from which trend and stall carry on."
+    )
 
 
 class Summary(BaseModel):
@@ -115,6 +123,24 @@ class ProgressReply(Provenance):
     size: tuple[int, int] = Field(description="Height and width as the model saw them.")
     thinned: bool
     summary: Summary
+    timings: Timings
+
+
+class Rollout(BaseModel):
+    """What was scored of an upload."""
+
+    frame_indices: list[int]
+    timestamps: list[float] | None = Field(description="Seconds from the first frame. Null for arrays and images.")
+    source_frames: int
+    source_size: tuple[int, int] = Field(description="Height and width, upright.")
+    size: tuple[int, int] = Field(description="Height and width as the model saw them.")
+    thinned: bool
+
+
+class PreferenceReply(Provenance):
+    probability_a: float = Field(description="The probability that rollout A makes more progress than rollout B.")
+    a: Rollout
+    b: Rollout
     timings: Timings
 
 

@@ -7,7 +7,7 @@ from headway.engine.summary import WINDOW, trend
 from headway.errors import TooLarge
 from headway.media.frames import Frame, FrameStore, Pixels, Size, size_of
 from headway.media.resize import check_same_size, resize
-from headway.schema import SeriesOptions, StreamReady, StreamScore
+from headway.schema import StreamOptions, StreamReady, StreamScore
 
 MEMORY_BYTES = 16 * 2**20
 """Of each stream's frames. The rest go to disk."""
@@ -16,12 +16,12 @@ MEMORY_BYTES = 16 * 2**20
 class Stream:
     """Keeps every frame, since any may be needed again once the caches have let it go."""
 
-    def __init__(self, session: Session, options: SeriesOptions, max_frames: int, max_bytes: int) -> None:
+    def __init__(self, session: Session, options: StreamOptions, max_frames: int, max_bytes: int) -> None:
         self.session, self._options, self._max_frames, self._max_bytes = session, options, max_frames, max_bytes
         self.ready = StreamReady(**session.heading(options))
         self._store = FrameStore(MEMORY_BYTES)
         self._frames: list[Frame] = []
-        self._recent: list[float] = []
+        self._recent = options.recent
         self._source: Size | None = None
 
     def _keep(self, pixels: Pixels) -> Frame:
@@ -42,9 +42,12 @@ class Stream:
             )
         return self._store.add(resized)
 
-    async def push(self, pixels: Pixels) -> StreamScore:
+    async def push(self, pixels: Pixels) -> StreamScore | None:
+        """The frame's score, unless it is one that a resuming client has had scored already."""
         index = len(self._frames)
         self._frames.append(await asyncio.to_thread(self._keep, pixels))
+        if index < self._options.skip:
+            return None
         scores = await self.session.steps(self._frames, range(index, index + 1), self._options)
         self._recent = [*self._recent, float(scores.progress[0])][-WINDOW:]
         slope, stalled = trend(self._recent)

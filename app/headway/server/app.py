@@ -8,7 +8,7 @@ from fastapi import FastAPI
 
 from headway.config.settings import ServerSettings
 from headway.engine.service import Engine
-from headway.server import progress, status, stream
+from headway.server import page, preference, progress, status, stream
 from headway.server.metrics import CountRequests, Metrics
 from headway.server.problems import handle_errors
 from headway.server.state import State
@@ -26,10 +26,11 @@ def create_app(engine: Engine, settings: ServerSettings) -> FastAPI:
         summary="Tells a robot how far along its task is.",
         version=metadata.version("headway"),
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
     )
     app.state.headway = state = State(settings, engine, Metrics(engine))
-    for module in (progress, stream, status):
+    for module in (progress, preference, stream, status, page):
         app.include_router(module.router)
     handle_errors(app)
     app.add_middleware(CountRequests, metrics=state.metrics)

@@ -61,8 +61,9 @@ async def _converse(socket: WebSocket, state: State) -> None:
             )
         stream.session.restart_clock()
         score = await stream.push(await stream.session.decoded(state.engine.still(io.BytesIO(frame), options)))
-        await socket.send_text(score.model_dump_json())
-        state.metrics.observe(stream.ready.model, stream.session.timings())
+        if score:
+            await socket.send_text(score.model_dump_json())
+            state.metrics.observe(stream.ready.model, stream.session.timings())
 
 
 @router.websocket("/stream")
