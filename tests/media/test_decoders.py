@@ -111,7 +111,7 @@ def test_the_request_reaches_the_child_whole(pool):
 
 
 def test_requests_share_one_open_file_and_wait_for_a_process(pool, tmp_path):
-    pool.open(workers=2)
+    pool.open(workers=2, max_decode_seconds=float("inf"))
     (tmp_path / "video").write_bytes(VIDEO)
 
     async def main(file):

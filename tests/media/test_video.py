@@ -8,7 +8,7 @@ import pytest
 
 from headway.config.settings import MediaLimits
 from headway.errors import MediaError, RequestError, TooLarge
-from headway.media import container, seeking, video
+from headway.media import container, in_order, seeking
 from headway.media.resize import GridSizing
 from tests.media.cards import draw_card, read_cards
 from tests.media.videos import encode, packet_spans, read
@@ -27,8 +27,10 @@ KINDS = {
     "h264 bare": ("h264", "libx264", {"g": "12"}),
     "hevc open GOP": ("mp4", "libx265", {"x265-params": "log-level=none:keyint=8:b-adapt=0:crf=18"}),
     "hevc bare": ("hevc", "libx265", {"crf": "18"}),
-    "av1": ("mp4", "libsvtav1", {"g": "2", "crf": "20", "preset": "12"}),
-    "av1 long GOP": ("mp4", "libsvtav1", {"g": "20", "crf": "20", "preset": "12"}),
+    "hevc ts": ("mpegts", "libx265", {"x265-params": "log-level=none:keyint=8:crf=18:hash=1"}),
+    "hevc ts, no checksums": ("mpegts", "libx265", {"x265-params": "log-level=none:keyint=8:crf=18"}),
+    "av1": ("mp4", "libsvtav1", {"g": "2", "crf": "20", "preset": "8"}),
+    "av1 long GOP": ("mp4", "libsvtav1", {"g": "20", "crf": "20", "preset": "8"}),
     "vp9": ("webm", "libvpx-vp9", {"g": "10"}),
     "vp8": ("webm", "libvpx", {"g": "10", "crf": "8", "b": "1M"}),
     "mpeg4": ("mp4", "mpeg4", {"g": "9", "bf": "2", "qmax": "3"}),
@@ -37,6 +39,9 @@ KINDS = {
     "mjpeg": ("avi", "mjpeg", {"qmax": "3"}),
     "ffv1": ("matroska", "ffv1", {"g": "5"}),
 }
+needs_rotation = pytest.mark.skipif(
+    not hasattr(av.VideoStream, "set_display_rotation"), reason="this PyAV cannot write a display matrix"
+)
 
 
 @cache
@@ -60,13 +65,14 @@ def fed(monkeypatch):
         return container.decode(stream, (seen.append(packet.pts) or packet for packet in run))
 
     monkeypatch.setattr(seeking, "decode", decode)
-    monkeypatch.setattr(video, "decode", decode)
+    monkeypatch.setattr(in_order, "decode", decode)
     return seen
 
 
-@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(("threads", "jump"), [(1, 0), (3, 1000)])
 @pytest.mark.parametrize("kind", KINDS)
-def test_any_choice_of_frames_equals_decoding_in_order(kind, threads, monkeypatch):
+def test_any_choice_of_frames_equals_decoding_in_order(kind, threads, jump, monkeypatch):
+    monkeypatch.setattr(seeking, "_SEEK_PAST_PACKETS", jump)
     monkeypatch.setattr(container, "_PIXELS_PER_THREAD", 1)
     monkeypatch.setattr(container, "cores", lambda: threads)
     with monkeypatch.context() as patch:
@@ -87,22 +93,25 @@ def test_dense_keyframes_spare_most_of_the_decoding(fed):
     assert len(fed) == 1 + 4 * 2
 
 
+@pytest.mark.parametrize("jump", [0, 1000])
 @pytest.mark.parametrize("kind", ["h264", "h264 open GOP", "h264 mkv", "h264 ts", "hevc open GOP", "vp9", "mpeg4"])
-def test_a_range_is_decoded_from_the_keyframe_before_it(kind, fed):
+def test_a_range_is_decoded_from_the_keyframe_before_it(kind, jump, fed, monkeypatch):
+    monkeypatch.setattr(seeking, "_SEEK_PAST_PACKETS", jump)
     clip = read(made(kind), start=31 / 30, end=36 / 30, fps=0)
     assert read_cards(clip) == clip.indices == [31, 32, 33, 34, 35]
     assert len(fed) < COUNT / 2
 
 
-def test_packets_that_show_nothing_are_not_counted(monkeypatch):
+def test_packets_that_show_nothing_are_not_counted_or_are_damage(monkeypatch):
     """Here the packets promise 48 frames, but a decoder that is told to drop B-frames gives fewer."""
 
     def without_b_frames(stream, run):
         return (frame for frame in container.decode(stream, run) if frame.pict_type != 3)
 
     monkeypatch.setattr(seeking, "decode", without_b_frames)
-    monkeypatch.setattr(video, "decode", without_b_frames)
-    clip = read(made("h264"), fps=0)
+    monkeypatch.setattr(in_order, "decode", without_b_frames)
+    assert "of its 48 frames decode" in refusal(made("h264"), fps=0).detail
+    clip = read(made("mpeg4"), fps=0)
     assert 2 < clip.source_frames == len(clip.frames) < COUNT
     assert read_cards(clip) == [round(time * 30) for time in clip.timestamps]
 
@@ -167,6 +176,7 @@ def test_colour_that_cannot_be_converted_is_refused(tag, value):
     assert refusal(data).code == "unsupported_colour"
 
 
+@needs_rotation
 @pytest.mark.parametrize("mirrored", [False, True])
 @pytest.mark.parametrize("turns", range(4))
 def test_turned_and_mirrored_videos_come_out_upright(turns, mirrored):
@@ -175,6 +185,7 @@ def test_turned_and_mirrored_videos_come_out_upright(turns, mirrored):
     assert (read_cards(clip), clip.source_size) == ([7], (96, 160))
 
 
+@needs_rotation
 def test_a_slanted_video_is_refused():
     assert refusal(encode(1, prepare=lambda stream: stream.set_display_rotation(30))).code == "unsupported_rotation"
 
@@ -215,13 +226,19 @@ def test_a_file_cut_between_frames_is_refused(kind):
     assert refusal(made(kind)[: packet_spans(made(kind))[-1][0]]).code == "truncated"
 
 
+def test_a_bare_hevc_stream_cut_inside_a_frame_is_refused():
+    data = made("hevc bare")
+    for position, size in packet_spans(data)[1::3]:
+        assert refusal(data[: position + size - 6]).code in ("truncated", "damaged")
+
+
 def test_an_mp4_whose_data_box_has_no_length_is_checked_against_its_index(tmp_path):
-    with av.open(tmp_path / "a.mp4", "w", options={"movflags": "faststart"}) as output:
-        with av.open(io.BytesIO(made("mpeg4"))) as source:
-            stream = output.add_stream_from_template(source.streams.video[0])
-            for packet in filter(lambda each: each.size, source.demux()):
-                packet.stream = stream
-                output.mux(packet)
+    source = av.open(io.BytesIO(made("mpeg4")))
+    with source, av.open(tmp_path / "a.mp4", "w", options={"movflags": "faststart"}) as output:
+        stream = output.add_stream_from_template(source.streams.video[0])
+        for packet in filter(lambda each: each.size, source.demux()):
+            packet.stream = stream
+            output.mux(packet)
     data = bytearray((tmp_path / "a.mp4").read_bytes())
     data[data.index(b"mdat") - 4 : data.index(b"mdat")] = bytes(4)
     assert read(data).source_frames == COUNT

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain, dropwhile
+from itertools import chain, dropwhile, takewhile
 from typing import BinaryIO
 
 import av
@@ -61,10 +61,17 @@ def open_stream(file: BinaryIO, limits: MediaLimits) -> Iterator[VideoStream]:
             raise damaged(f"FFmpeg reports '{error.strerror}'") from None
 
 
-def packets(stream: VideoStream) -> Iterator[Packet[VideoStream]]:
-    """The packets in decoding order. A capture that joined a live stream shows nothing before its first keyframe."""
+def packets(stream: VideoStream, near: int | None = None) -> Iterator[Packet[VideoStream]]:
+    """The packets in decoding order, from the start or from a keyframe `near` a stamp.
+
+    A capture that joined a live stream shows nothing before its first keyframe, so those packets are left out.
+    """
     assert isinstance(stream.container, av.container.InputContainer)
-    return dropwhile(lambda each: not each.is_keyframe, (each for each in stream.container.demux(stream) if each.size))
+    if near is not None:
+        stream.container.seek(near, stream=stream)
+    # PyAV ends with an empty packet that has no time. Past it, it fails on streams that appeared in mid-file.
+    stored = takewhile(lambda each: each.size or each.dts is not None, stream.container.demux(stream))
+    return dropwhile(lambda each: not each.is_keyframe, (each for each in stored if each.size))
 
 
 def decode(stream: VideoStream, run: Iterable[Packet[VideoStream]]) -> Iterator[VideoFrame]:

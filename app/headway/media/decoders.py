@@ -17,6 +17,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import BinaryIO
 
+import numpy as np
+
 from headway.config.settings import MediaLimits
 from headway.errors import HeadwayError, MediaError, Overloaded, Unavailable
 from headway.media.clip import Clip
@@ -27,6 +29,7 @@ from headway.media.stills import require_rgb
 from headway.schema import Sampling
 
 _COMMAND = [sys.executable, "-P", "-m", "headway.media.worker"]
+_LONGEST_TIMEOUT = 1e6  # seconds; a socket takes no infinite one
 _SPARE_WORKERS = 6  # beyond one a core, so that short videos find a process while long ones run
 
 
@@ -50,10 +53,12 @@ class _Child:
 
     def decode(self, descriptor: int, sampling: Sampling, sizing: Sizing, limits: MediaLimits) -> Clip | HeadwayError:
         """The child's answer. If this raises instead, the child is in no state for another job."""
-        deadline = time.monotonic() + limits.max_decode_seconds
+        allowed = min(limits.max_decode_seconds, _LONGEST_TIMEOUT)
+        deadline = time.monotonic() + allowed
         store = FrameStore()
         frames: dict[int, Frame] = {}
         try:
+            self._channel.settimeout(allowed)
             socket.send_fds(self._channel, [b"j"], [descriptor])
             self._channel.sendall(pickle.dumps((sampling, sizing, limits)))
             while (left := deadline - time.monotonic()) > 0:
@@ -63,7 +68,11 @@ class _Child:
                     return reply
                 if isinstance(reply, Clip):
                     return replace(reply, frames=[frames[index] for index in reply.indices])
-                frames[reply[0]] = store.add(reply[1])
+                index, shape = reply
+                pixels = np.empty(shape, np.uint8)
+                if self._replies.readinto(pixels.data) != pixels.nbytes:
+                    raise EOFError
+                frames[index] = store.add(pixels)
         except TimeoutError:
             pass
         except (OSError, EOFError, pickle.UnpicklingError):

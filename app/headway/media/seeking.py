@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import islice, pairwise
+from itertools import dropwhile, islice, pairwise
 
 from av.packet import Packet
 from av.video.frame import PictureType, VideoFrame
@@ -20,6 +20,9 @@ from headway.media.timeline import Timeline, stated_fps
 
 # VP8 is absent because its hidden reference frames are packets of their own.
 _FRAME_PER_PACKET = {"h264", "hevc", "av1", "vp9", "mpeg4", "mjpeg", "ffv1", "prores", "png", "rawvideo", "gif"}
+_MAY_SHOW_NOTHING = {"vp9", "mpeg4"}  # a valid packet of these can hold a hidden or an uncoded frame
+# A longer gap in an MP4 is jumped. Elsewhere packets are read and dropped, which is exact and costs microseconds each.
+_SEEK_PAST_PACKETS = 1000
 
 
 class MisleadingIndex(Exception):
@@ -44,7 +47,7 @@ class PacketIndex:
             last = max(last, (stamp, packet.duration or 0))
             if packet.is_keyframe:
                 self._keyframes.append(len(self._stamps))
-                plain = plain and not packet.has_sidedata("new_extradata")
+                plain = plain and not _reconfigures(packet)
             if not packet.is_discard:  # hidden by an edit list
                 shown.append(len(self._stamps))
             self._stamps.append(stamp)
@@ -54,6 +57,9 @@ class PacketIndex:
         self._shown = sorted(shown, key=self._stamps.__getitem__)
         self._key_stamps = [self._stamps[number] for number in self._keyframes]
         self.usable = plain and bool(shown) and _stamps_name_frames(stream) and self._in_order()
+        certain = self.usable and stream.codec_context.codec.canonical_name not in _MAY_SHOW_NOTHING
+        self.promised = [self._stamps[number] for number in self._shown] if certain else []
+        """The stamps of the frames that an undamaged stream is sure to show."""
 
     def _in_order(self) -> bool:
         """False for repeated stamps, a clock that restarts, and leading frames whose references were cut off."""
@@ -81,12 +87,20 @@ class PacketIndex:
                 runs.append(range(start, number + 1))
         return runs
 
+    def _seek(self, stream: VideoStream, keyframe: int) -> Iterator[Packet[VideoStream]]:
+        """The packets from number `keyframe` on. It aims one keyframe early, as FFmpeg may round a seek upwards."""
+        stamp = self._stamps[keyframe]
+        early = self._key_stamps[max(0, bisect_right(self._key_stamps, stamp) - 2)]
+        return dropwhile(lambda packet: packet.pts != stamp, packets(stream, early))
+
     def read(self, stream: VideoStream, indices: Sequence[int]) -> Iterator[tuple[int, VideoFrame]]:
         """The frames at ascending `indices`, from a stream that has just been opened."""
         numbers = [self._shown[index] for index in indices]
         wanted = {self._stamps[number]: index for number, index in zip(numbers, indices, strict=True)}
         source, position = packets(stream), 0
         for run in self._runs(numbers):
+            if run.start - position > _SEEK_PAST_PACKETS and stream.container.format.name.startswith("mov"):
+                source, position = self._seek(stream, run.start), run.start
             needed = islice(source, run.start - position, run.stop - position)
             position, previous = run.stop, None
             for frame in decode(stream, _sparing(stream, needed, self._stamps[run.start], wanted)):
@@ -116,6 +130,11 @@ def _sparing(
         if spare:
             codec.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
         yield packet
+
+
+def _reconfigures(packet: Packet[VideoStream]) -> bool:
+    """Whether later packets depend on settings that this one brings. PyAV 15 cannot tell."""
+    return hasattr(packet, "has_sidedata") and packet.has_sidedata("new_extradata")
 
 
 def _stamps_name_frames(stream: VideoStream) -> bool:

@@ -9,10 +9,11 @@ from av.video.frame import VideoFrame
 from av.video.stream import VideoStream
 
 from headway.config.settings import MediaLimits
+from headway.media import hevc_tail, in_order
 from headway.media.clip import Clip
-from headway.media.container import decode, open_stream, packets
+from headway.media.container import open_stream
 from headway.media.frames import Pixels, size_of
-from headway.media.framing import check_whole, damaged
+from headway.media.framing import check_whole
 from headway.media.picture import Painter
 from headway.media.resize import Sizing, check_same_size, check_source_size, resize
 from headway.media.seeking import MisleadingIndex, PacketIndex
@@ -46,31 +47,14 @@ def sample_video(
     check_whole(file)
     with open_stream(file, limits) as stream:
         packet_index = PacketIndex(stream)
+        suspect = hevc_tail.may_hide_a_cut(stream)
+    if suspect:
+        hevc_tail.check_tail(file, limits)
     if packet_index.usable:
         # A decoding error may come from starting at a false keyframe; decoding in order gives the verdict.
         with open_stream(file, limits) as stream, suppress(MisleadingIndex, av.FFmpegError):
             return sample(stream, packet_index.timeline(stream), packet_index.read)
     with open_stream(file, limits) as stream:
-        timeline = _count_in_order(stream)
+        timeline = in_order.count(stream, packet_index.promised)
     with open_stream(file, limits) as stream:
-        return sample(stream, timeline, _read_in_order)
-
-
-def _count_in_order(stream: VideoStream) -> Timeline:
-    stamps, duration = [], None
-    for frame in decode(stream, packets(stream)):
-        stamps.append(frame.pts)
-        duration = frame.duration
-    if stream.container.format.name == "avi" and None not in stamps:
-        stamps.sort(key=lambda stamp: stamp or 0)  # AVI stamps frames in the order stored
-    return Timeline.of(stream, stamps, duration)
-
-
-def _read_in_order(stream: VideoStream, indices: Sequence[int]) -> Iterator[tuple[int, VideoFrame]]:
-    wanted = set(indices)
-    for index, frame in enumerate(decode(stream, packets(stream))):
-        if index in wanted:
-            yield index, frame
-        if index == indices[-1]:
-            return
-    raise damaged("it gives different frames each time it is decoded")
+        return sample(stream, timeline, in_order.read)

@@ -1,7 +1,7 @@
 """The child process of `Decoders`: `python -m headway.media.worker SOCKET_FD`.
 
-A job is a file descriptor, then (sampling, sizing, limits). The answer is an (index, pixels) for each frame, then
-the Clip or a HeadwayError. Messages are pickles that these two processes write; no upload is ever read as one.
+A job is a file descriptor, then (sampling, sizing, limits). The answer is (index, shape) and the raw pixels for each
+frame, then the Clip or a HeadwayError. Messages are pickles that these two processes write; no upload is read as one.
 """
 
 import fcntl
@@ -14,7 +14,10 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from headway.errors import HeadwayError
+from headway.media.frames import Pixels
 from headway.media.video import sample_video
 
 
@@ -58,12 +61,16 @@ def serve(channel: socket.socket) -> None:
     def send(message: object) -> None:
         channel.sendall(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
 
+    def send_frame(index: int, pixels: Pixels) -> None:
+        send((index, pixels.shape))
+        channel.sendall(np.ascontiguousarray(pixels).data)
+
     with channel.makefile("rb") as jobs:
         while descriptors := socket.recv_fds(channel, 1, 1)[1]:
             sampling, sizing, limits = pickle.load(jobs)
             try:
                 with io.BufferedReader(_OwnPosition(descriptors[0])) as file:
-                    clip = sample_video(file, sampling, sizing, limits, lambda *frame: send(frame))
+                    clip = sample_video(file, sampling, sizing, limits, send_frame)
                 send(clip)
             except HeadwayError as error:
                 send(error)
