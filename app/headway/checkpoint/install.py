@@ -25,7 +25,8 @@ class Derived(nn.Module):
 class HostEmbedding(nn.Module):
     """A table that stays in host memory, because a prompt reads few of its rows."""
 
-    weight: Tensor
+    weight: Weight
+    """It may be packed: read it with `rows_of`."""
 
     def __init__(self, rows: int, width: int) -> None:
         super().__init__()

@@ -29,6 +29,10 @@ class Packed(ABC):
     @abstractmethod
     def to(self, device: torch.device) -> Self: ...
 
+    def rows(self, ids: Tensor) -> Tensor:
+        """The values at these places on the first axis."""
+        return decoded(self)[ids]
+
     def numel(self) -> int:
         return math.prod(self.shape)
 
@@ -73,6 +77,10 @@ def decoded(weight: Weight, dtype: torch.dtype | None = None) -> Tensor:
     out = weight.tensors()[""].new_empty(weight.shape, dtype=dtype or weight.dtype)
     weight.decode(out)
     return out
+
+
+def rows_of(weight: Weight, ids: Tensor) -> Tensor:
+    return weight.rows(ids) if isinstance(weight, Packed) else weight.index_select(0, ids)
 
 
 def digest(weight: Weight) -> bytes:

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from headway.errors import ConfigError
 from headway.kernels.torch_ops import TorchOps
 from headway.media.frames import Frame, Size
 from headway.models.prompt import Segment
@@ -88,6 +89,10 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def prepare(self) -> None:
         """Called once the weights are installed."""
+
+    def steer(self) -> Tensor:
+        """Add a weight to the skeleton, [layers, width], whose rows are added to the layers' outputs. Returns it."""
+        raise ConfigError("This model has no text decoder for a control vector to steer. Remove `control_vector`.")
 
     def tokens(self, segment: Segment) -> int:
         return (

@@ -55,6 +55,8 @@ class Family(ABC):
     """Every weight, under its name in `entries`. It is built on the meta device."""
     backbone: Backbone
     config: BaseModel
+    base: Source | None = None
+    """Where the tokenizer and the processor were found. `checkpoint quantize` copies them from there."""
 
     @abstractmethod
     def __init__(self, source: Source, spec: ModelSpec) -> None:
@@ -62,7 +64,11 @@ class Family(ABC):
 
     @abstractmethod
     def entries(self) -> Entries:
-        """The stored weights under the skeleton's names."""
+        """The stored weights under the skeleton's names. The loader lays `heads` and `adapter` over them."""
+
+    def documents(self) -> dict[str, dict[str, Any]]:
+        """JSON and YAML files that a self-contained copy needs, where the source's and the base's will not do."""
+        return {}
 
     @abstractmethod
     def sizing(self, max_pixels: int) -> Sizing: ...

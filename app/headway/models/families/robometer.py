@@ -4,6 +4,7 @@ The prompts are the authors' (github.com/robometer/robometer), to the letter: th
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -54,6 +55,10 @@ def _heads(width: int) -> dict[str, nn.Module]:
     }
 
 
+def with_heads(qwen: Qwen3VL) -> nn.Module:
+    return holder(model=qwen, **_heads(qwen.language_model.config.hidden_size))
+
+
 def _sigmoid(logits: Floats) -> Floats:
     return np.exp(-np.logaddexp(0, -logits.astype(np.float64))).astype(np.float32)
 
@@ -69,12 +74,13 @@ def _scores(readouts: Sequence[Floats]) -> Scores:
 class Robometer(Family):
     needs = ("task",)
     has_success = True
+    base: Source
 
     def __init__(self, source: Source, spec: ModelSpec) -> None:
-        self.layout = Layout(source)
+        self.layout = Layout(source, spec)
         self.config = config = self.layout.config
         self.backbone = self.qwen = Qwen3VL(config)
-        self.skeleton = holder(model=self.qwen, **_heads(config.text_config.hidden_size))
+        self.skeleton = with_heads(self.qwen)
         self.base = self._base(source, spec)
         if self.base.has("preprocessor_config.json"):
             understood(Preprocessor, self.base.read("preprocessor_config.json"), "preprocessor_config.json")
@@ -102,6 +108,9 @@ class Robometer(Family):
 
     def entries(self) -> Entries:
         return self.layout.entries()
+
+    def documents(self) -> dict[str, dict[str, Any]]:
+        return self.layout.documents() | {"tokenizer.json": self.tokenizer.definition()}
 
     def sizing(self, max_pixels: int) -> GridSizing:
         return GridSizing(self.qwen.factor, max_pixels)

@@ -9,6 +9,7 @@ from headway.checkpoint.lora import group_lora
 from headway.checkpoint.shards import read_weights
 from headway.checkpoint.source import Source
 from headway.checkpoint.weights import Entries
+from headway.config.models import ModelSpec
 from headway.errors import CheckpointError
 from headway.models.family import understood
 from headway.models.qwen3_vl.config import Config
@@ -35,7 +36,7 @@ class _Lora(BaseModel):
 
 
 class Layout:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, spec: ModelSpec) -> None:
         self.source, config = source, source.read("config.json")
         if config.get("type") == "robometer":
             self.file, self.settings = "config.json", {"model": config}
@@ -80,6 +81,9 @@ class Layout:
                     f"{self.file} ({lora.r} and {lora.lora_alpha:g})."
                 )
         return lora
+
+    def documents(self) -> dict[str, dict[str, Any]]:
+        return {"config.yaml": self.settings} if self.file == "config.yaml" else {}
 
     def entries(self) -> Entries:
         entries: Entries = {}

@@ -1,5 +1,7 @@
 """Qwen3-VL: one forward over packed sequences, for CPU and GPU alike."""
 
+from torch import Tensor
+
 from headway.kernels.torch_ops import join
 from headway.media.frames import Size
 from headway.models.backbone import Backbone, Footprint
@@ -35,6 +37,9 @@ class Qwen3VL(Backbone):
 
     def frame_tokens(self, size: Size) -> int:
         return size[0] * size[1] // self.factor**2
+
+    def steer(self) -> Tensor:
+        return self.language_model.steer()
 
     def prepare(self) -> None:
         self.language_model.prepare()

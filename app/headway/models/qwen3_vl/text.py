@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from headway.checkpoint.install import HostEmbedding
+from headway.checkpoint.weights import rows_of
 from headway.kernels.torch_ops import TorchOps
 from headway.models.backbone import MIN_COST, Batch, Pools, Span, attention_tiles, holder, ints, joined
 from headway.models.prompt import Segment
@@ -60,6 +61,8 @@ class _Layer(nn.Module):
 
 
 class TextModel(nn.Module):
+    control: Tensor | None
+
     def __init__(self, config: TextConfig, factor: int) -> None:
         """`factor` is the side of a token in pixels."""
         super().__init__()
@@ -69,6 +72,11 @@ class TextModel(nn.Module):
         self.blocks = [_Layer(config) for _ in range(config.num_hidden_layers)]
         self.layers = nn.ModuleList(self.blocks)
         self.norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
+        self.register_buffer("control", None)
+
+    def steer(self) -> Tensor:
+        self.control = torch.empty(len(self.blocks), self.config.hidden_size, device="meta")
+        return self.control
 
     def prepare(self) -> None:
         """Which of t, h and w each frequency turns with."""
@@ -102,7 +110,7 @@ class TextModel(nn.Module):
                 counter, row = counter + advance, end
             sequences.append((row - first_row, sum(map(len, span.slots))))
         return {
-            "embeddings": self.embed_tokens.weight.index_select(0, torch.tensor(list(vocabulary) or [0])),
+            "embeddings": rows_of(self.embed_tokens.weight, torch.tensor(list(vocabulary) or [0])),
             "words": torch.from_numpy(words),
             "features": torch.from_numpy(features),
             "positions": joined(positions),
@@ -141,4 +149,6 @@ class TextModel(nn.Module):
             update = layer.feed(ops, ops.norm(x, layer.post_attention_layernorm, update))
             if index + 1 < len(pools.features):
                 update += pictured(index + 1, 0.0)
+            if self.control is not None:
+                update += self.control[index]
         return ops.norm(x, self.norm, update)

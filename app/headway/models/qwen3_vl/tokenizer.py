@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import tokenizers
 
@@ -24,7 +25,16 @@ class Tokenizer:
         for name in appended:
             if name not in self._special:
                 self._special[name], self.size = self.size, self.size + 1
+        self._source = source
         self.text = lru_cache(1024)(self._text)
+
+    def definition(self) -> dict[str, Any]:
+        """A tokenizer.json that has the appended tokens too."""
+        definition = self._source.read("tokenizer.json")
+        flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
+        tokens = {name: {"id": at, "content": name, **flags} for name, at in self._special.items()}
+        tokens |= {token["content"]: token for token in definition["added_tokens"]}
+        return definition | {"added_tokens": list(tokens.values())}
 
     def _text(self, text: str) -> tuple[int, ...]:
         return tuple(self._plain.encode(text, add_special_tokens=False).ids)

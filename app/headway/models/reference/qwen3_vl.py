@@ -9,18 +9,18 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import Qwen3VLConfig, Qwen3VLModel
 from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLImageProcessorPil
 
-from headway.checkpoint.weights import Weight, decoded
+from headway.checkpoint.weights import Weight, decoded, rows_of
 from headway.models.prompt import Prompt
 from headway.models.reference.shells import fill
 
 
 class _HostLookup(nn.Module):
-    def __init__(self, table: Tensor, dtype: torch.dtype) -> None:
+    def __init__(self, table: Weight, dtype: torch.dtype) -> None:
         super().__init__()
         self.table, self.dtype = table, dtype
 
     def forward(self, ids: Tensor) -> Tensor:
-        return self.table[ids.cpu()].to(ids.device, self.dtype)
+        return rows_of(self.table, ids.cpu().flatten()).view(*ids.shape, -1).to(ids.device, self.dtype)
 
 
 class ReferenceQwen3VL:
@@ -35,9 +35,13 @@ class ReferenceQwen3VL:
         own = Qwen3VLConfig(text_config=text, vision_config=vision, video_token_id=-1, **tokens)
         with torch.device("meta"):
             self.model = Qwen3VLModel._from_config(own, attn_implementation="sdpa")
-        self.model.set_input_embeddings(_HostLookup(decoded(weights["language_model.embed_tokens.weight"]), dtype))
+        self.model.set_input_embeddings(_HostLookup(weights["language_model.embed_tokens.weight"], dtype))
         fill(self.model, weights, device, dtype)
         self._compute_rotaries()
+        if "language_model.control" in weights:
+            directions = decoded(weights["language_model.control"], dtype)
+            for layer, direction in zip(self.model.language_model.layers, directions, strict=True):
+                layer.register_forward_hook(lambda _layer, _inputs, output, by=direction: output + by)
         self.processor = Qwen2VLImageProcessorPil(
             do_resize=False,
             image_mean=[0.5] * 3,
