@@ -11,7 +11,11 @@
     │   └── Forbidden      403
     ├── Overloaded      429  try again later
     ├── Unavailable     503  the model is loading, failed to load or fails its golden check
-    └── ScoringError    500  the model ran and gave no usable score
+    │   └── Unreachable         the client cannot connect, or lost its connection
+    ├── ScoringError    500  the model ran and gave no usable score
+    ├── TimedOut             the client gave up waiting
+    ├── ModelChanged         a stream's server came back with other weights
+    └── BadReply             what answered the client is not Headway
 
 `code` is stable, for programs. `detail` names the cause and the way out, for people.
 """
@@ -43,6 +47,31 @@ class RequestError(HeadwayError):
 
 class MediaError(RequestError):
     code = "bad_media"
+    codes = frozenset(
+        {
+            "animated_image",
+            "bad_aspect_ratio",
+            "bad_dtype",
+            "bad_media",
+            "bad_shape",
+            "damaged",
+            "decode_timeout",
+            "decoder_crashed",
+            "empty",
+            "no_video_stream",
+            "not_a_video",
+            "not_an_image",
+            "references_other_files",
+            "transparent_image",
+            "truncated",
+            "unequal_frame_sizes",
+            "unreadable_file",
+            "unsupported_codec",
+            "unsupported_colour",
+            "unsupported_rotation",
+        }
+    )
+    """Every code that it is raised with. They are how a client tells it from any other 422."""
 
 
 class TooLarge(RequestError):
@@ -75,5 +104,24 @@ class Unavailable(HeadwayError):
     code = "unavailable"
 
 
+class Unreachable(Unavailable):
+    code = "unreachable"
+
+
 class ScoringError(HeadwayError):
     code = "scoring_failed"
+
+
+class TimedOut(HeadwayError):
+    status = 504
+    code = "timed_out"
+
+
+class ModelChanged(HeadwayError):
+    status = 409
+    code = "model_changed"
+
+
+class BadReply(HeadwayError):
+    status = 502
+    code = "bad_reply"
