@@ -13,6 +13,8 @@ Channels = Literal["rgb", "bgr"]
 Seconds = Annotated[float, Field(ge=0)]
 
 DEFAULT_FPS = 3.0
+MAX_PIXELS = 16_777_216
+"""The authors' own bound on a frame."""
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -23,7 +25,7 @@ class Options(BaseModel):
 
     task: str | None = Field(None, description="The instruction. The `goal` family does not need one.")
     model: str | None = Field(None, description="A name from models.yaml. Default: the first.")
-    max_pixels: int = Field(307_200, ge=4096, le=16_777_216, description="Larger frames are scaled down.")
+    max_pixels: int = Field(307_200, ge=4096, le=MAX_PIXELS, description="Larger frames are scaled down.")
     channels: Channels = Field("rgb", description="The channel order of arrays.")
 
 
@@ -40,7 +42,7 @@ class Sampling(Options):
     start: Seconds | None = Field(None, description="For videos: seconds from the first frame.")
     end: Seconds | None = Field(None, description="For videos: seconds from the first frame, excluded.")
     frame_indices: list[Annotated[int, Field(ge=0)]] | None = Field(
-        None, min_length=1, description="Comma-separated. Replaces sampling, and is never thinned."
+        None, min_length=1, fail_fast=True, description="Comma-separated. Replaces sampling, and is never thinned."
     )
     max_frames: int = Field(16, ge=2, description="In `sequence` mode, more frames than this are thinned evenly.")
 
@@ -176,6 +178,14 @@ class ModelHealth(BaseModel):
 class Health(BaseModel):
     ready: bool
     models: dict[str, ModelHealth]
+
+
+class Readiness(Health):
+    """A 200 from `/health`, with the fields that the authors' clients read. A CPU counts as one GPU."""
+
+    status: Literal["healthy"] = "healthy"
+    available_gpus: int
+    total_gpus: int
 
 
 class ModelInfo(ModelHealth):

@@ -1,5 +1,7 @@
 """headway serve."""
 
+import sys
+
 import click
 
 from headway.cli._options import settings_options
@@ -15,4 +17,4 @@ def serve(settings: ServerSettings) -> None:
     """
     from headway.server.run import serve
 
-    serve(settings)
+    sys.exit(serve(settings))

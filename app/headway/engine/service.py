@@ -104,14 +104,17 @@ class Engine:
             raise UnknownModel(f"No model named {name[:80]!r} is served. Choose from {', '.join(self.models)}.")
         return self.models[name]
 
-    async def session(self, options: Options, goal: BinaryIO | Pixels | None = None) -> Session:
-        """Admit a request or a stream, before any costly work on it."""
-        served = self.served(options.model)
-        served.require_ready()
+    def require_room(self) -> None:
         if (queued := sum(other.queued_tokens for other in self.models.values())) > self.settings.max_queued_tokens:
             raise Overloaded(
                 f"{queued:,} tokens are waiting, past the limit of {self.settings.max_queued_tokens:,}. Try again."
             )
+
+    async def session(self, options: Options, goal: BinaryIO | Pixels | None = None) -> Session:
+        """Admit a request or a stream, before any costly work on it."""
+        served = self.served(options.model)
+        served.require_ready()
+        self.require_room()
         session = Session(served, options, self.settings, has_goal=goal is not None)
         if goal is not None:
             await session.aim(goal if isinstance(goal, np.ndarray) else await self.still(goal, options))

@@ -6,18 +6,16 @@ from importlib import metadata
 
 from fastapi import FastAPI
 
-from headway.config.settings import ServerSettings
-from headway.engine.service import Engine
-from headway.server import page, preference, progress, status, stream
-from headway.server.metrics import CountRequests, Metrics
+from headway.server import authors, page, preference, progress, status, stream
+from headway.server.observe import PROBES, Observe
 from headway.server.problems import handle_errors
 from headway.server.state import State
 
 
-def create_app(engine: Engine, settings: ServerSettings) -> FastAPI:
+def create_app(state: State) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with engine:
+        async with state.engine as engine:
             engine.decoders.start()
             yield
 
@@ -28,10 +26,18 @@ def create_app(engine: Engine, settings: ServerSettings) -> FastAPI:
         lifespan=lifespan,
         docs_url=None,
         redoc_url=None,
+        telemetry={
+            "auto_configure": True,  # Traces go out only where OTEL_EXPORTER_OTLP_ENDPOINT or its like is set.
+            "metrics": False,
+            "logs": False,
+            "operation_spans": False,
+            "exclude": lambda scope: scope["path"] in PROBES,
+        },
     )
-    app.state.headway = state = State(settings, engine, Metrics(engine))
-    for module in (progress, preference, stream, status, page):
+    app.state.headway = state
+    for module in (progress, preference, stream, status, authors, page):
         app.include_router(module.router)
+    app.include_router(status.guarded)
     handle_errors(app)
-    app.add_middleware(CountRequests, metrics=state.metrics)
+    app.add_middleware(Observe, metrics=state.metrics)
     return app

@@ -1,54 +1,48 @@
-"""Multipart requests: reading them within limits, and dropping work whose client has gone."""
+"""Multipart requests: their fields, and dropping work whose client has gone."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Mapping
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Container, Coroutine, Mapping
+from contextlib import asynccontextmanager, closing
 from typing import Any, BinaryIO, TypeVar
 
 from fastapi import Request
 from pydantic import BaseModel
-from starlette.datastructures import FormData, UploadFile
-from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
 
-from headway.config.settings import ServerSettings
-from headway.errors import RequestError, TooLarge
-from headway.media.frames import temporary_space
+from headway.errors import RequestError
 from headway.schema import parse
+from headway.server.multipart import Parts
+from headway.server.state import State
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
 
 
-class _Parser(MultiPartParser):
-    spool_max_size = 4 * 2**20  # Holds a typical clip as an array, which is quicker to read from memory.
-    ended = False
-
-    def on_end(self) -> None:
-        self.ended = True
-
-
-@dataclass(frozen=True)
 class Form:
-    parts: FormData
+    def __init__(self, parts: Parts) -> None:
+        self.fields: dict[str, list[str | BinaryIO]] = {}
+        for name, value in parts.items:
+            self.fields.setdefault(name, []).append(value)
 
-    def options(self, kind: type[M], files: Mapping[str, str]) -> M:
+    def text(self, name: str) -> str:
+        value, *others = self.fields[name]
+        if others:
+            raise RequestError(f"The field {name[:60]!r} was sent twice.", "invalid_field")
+        if not isinstance(value, str):
+            raise RequestError(f"'{name}' is a text field, and was sent as a file.", "invalid_field")
+        return value
+
+    def options(self, kind: type[M], files: Container[str] = ()) -> M:
         """The text fields. `files` names the fields that are not text."""
-        fields: dict[str, str] = {}
-        for name, value in self.parts.multi_items():
-            if name in files:
-                continue
-            if name in fields:
-                raise RequestError(f"The field {name[:60]!r} was sent twice.", "invalid_field")
-            if isinstance(value, UploadFile) and name in kind.model_fields:
-                raise RequestError(f"'{name}' is a text field, and was sent as a file.", "invalid_field")
-            fields[name] = value if isinstance(value, str) else ""
-        return parse(kind, fields)
+        known = kind.model_fields
+        return parse(
+            kind, {name: self.text(name) if name in known else "" for name in self.fields if name not in files}
+        )
 
     def files(self, name: str) -> list[BinaryIO]:
-        uploads = [value.file for value in self.parts.getlist(name) if isinstance(value, UploadFile)]
-        if len(uploads) < len(self.parts.getlist(name)):
+        values = self.fields.get(name, [])
+        uploads = [value for value in values if not isinstance(value, str)]
+        if len(uploads) < len(values):
             raise RequestError(
                 f"'{name}' must be an uploaded file, never a path or a URL. With curl, write -F {name}=@FILE.",
                 "invalid_field",
@@ -62,35 +56,16 @@ class Form:
         return uploads[0] if uploads else None
 
 
-async def _counted(request: Request, limit: int) -> AsyncGenerator[bytes]:
-    def check(size: int) -> None:
-        if size > limit:
-            raise TooLarge(f"The request is past the limit of {limit:,} bytes, which --max-upload-bytes sets.")
-
-    check(int(request.headers.get("content-length", 0)))
-    received = 0
-    async for chunk in request.stream():
-        check(received := received + len(chunk))
-        yield chunk
-
-
 @asynccontextmanager
-async def read_form(request: Request, settings: ServerSettings) -> AsyncIterator[Form]:
-    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        raise RequestError("Send multipart/form-data, as `curl -F video=@FILE -F task=TEXT` does.", "not_multipart")
-    body = _counted(request, settings.max_upload_bytes)
-    parser = _Parser(request.headers, body, max_files=settings.max_scored_frames + 1)
-    try:
-        with temporary_space():
-            parts = await parser.parse()
-    except MultiPartException as error:
-        raise RequestError(f"The form cannot be read. {error.message}", "bad_form") from None
-    try:
-        if not parser.ended:
-            raise RequestError("The form ends before its closing boundary, so some of it is missing.", "bad_form")
+async def read_form(request: Request, state: State) -> AsyncIterator[Form]:
+    """Admit a request and read its upload. Its place and its files are held until the block ends."""
+    with (
+        closing(Parts(request.headers.get("content-type", ""), state.settings)) as parts,
+        state.admission.request(request) as body,
+    ):
+        state.engine.require_room()
+        await parts.read(body)
         yield Form(parts)
-    finally:
-        await parts.close()
 
 
 async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:

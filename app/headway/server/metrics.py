@@ -1,16 +1,20 @@
 """Prometheus metrics. No label comes from a request."""
 
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import torch
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from opentelemetry import trace
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from headway.engine.served import Served
 from headway.engine.service import Engine
 from headway.schema import Timings
+from headway.server.admission import Admission
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 GAUGES: dict[str, tuple[str, Callable[[Served], float | None]]] = {
@@ -65,40 +69,42 @@ class _EngineCollector(Collector):
             yield gauge
 
 
+@dataclass
+class Usage:
+    """The successful requests and stream frames of one device."""
+
+    total_requests: int = 0
+    total_processing_time: float = 0.0
+    last_used: float | None = None
+
+
 class Metrics:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, admission: Admission) -> None:
+        self._engine = engine
+        self.usage: defaultdict[torch.device, Usage] = defaultdict(Usage)
         self.registry = registry = CollectorRegistry()
         self._stages = Histogram(
             "headway_stage_seconds", "Latency by stage.", ["model", "stage"], buckets=SECONDS, registry=registry
         )
         self._requests = Counter("headway_requests", "Requests and streams.", ["route", "status"], registry=registry)
+        for name, text, read in (
+            ("open_requests", "Requests being read, decoded or scored.", lambda: admission.requests),
+            ("open_streams", "Streams that are open.", lambda: admission.streams),
+            ("upload_bytes", "Held by the uploads of open requests.", lambda: admission.upload_bytes),
+        ):
+            Gauge(f"headway_{name}", text, registry=registry).set_function(read)
         registry.register(_EngineCollector(engine))
         ProcessCollector(registry=registry)
 
     def observe(self, model: str, timings: Timings) -> None:
         for stage, milliseconds in timings:
             self._stages.labels(model, stage.removesuffix("_ms")).observe(milliseconds / 1000)
+        facts = {"model": model, **dict(timings)}
+        trace.get_current_span().set_attributes({f"headway.{name}": value for name, value in facts.items()})
+        usage = self.usage[self._engine.served(model).device]
+        usage.total_requests += 1
+        usage.total_processing_time += timings.total_ms / 1000
+        usage.last_used = time.time()
 
     def count(self, route: str, status: int) -> None:
         self._requests.labels(route, status).inc()
-
-
-class CountRequests:
-    """Middleware that counts replies by route and status."""
-
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
-        self.app, self.metrics = app, metrics
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        status = 500
-
-        async def watched(message: Message) -> None:
-            nonlocal status
-            status = message.get("status", status)
-            await send(message)
-
-        try:
-            await self.app(scope, receive, watched)
-        finally:
-            if scope["type"] == "http":
-                self.metrics.count(getattr(scope.get("route"), "path", "other"), status)

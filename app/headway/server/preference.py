@@ -1,18 +1,17 @@
 """POST /preference."""
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import Request
 
 from headway.engine.scoring import Reader, Session
 from headway.errors import RequestError
 from headway.media.clip import Clip
 from headway.schema import PreferenceOptions, PreferenceReply, Rollout
-from headway.server.access import authorize
+from headway.server.access import scoring_router
 from headway.server.forms import documented_form, read_form, while_connected
-from headway.server.problems import documented
 from headway.server.progress import rollout
 from headway.server.state import Shared
 
-router = APIRouter(dependencies=[Depends(authorize)], responses=documented(401, 404, 413, 422, 429, 500, 503))
+router = scoring_router()
 FILES = {
     "video_a": "Rollout A, as a video file.",
     "video_b": "Rollout B, as a video file.",
@@ -53,7 +52,7 @@ async def _compare(session: Session, first: Reader, second: Reader) -> Preferenc
 @router.post("/preference", openapi_extra=documented_form(PreferenceOptions, FILES))
 async def preference(request: Request, state: Shared) -> PreferenceReply:
     """Which of two rollouts makes more progress on the task."""
-    async with read_form(request, state.settings) as form:
+    async with read_form(request, state) as form:
         options = form.options(PreferenceOptions, FILES)
         readers = [rollout(state.engine, form, options, suffix) for suffix in ("_a", "_b")]
         reply = await while_connected(request, _compare(await state.engine.session(options), *readers))

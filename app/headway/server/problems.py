@@ -1,17 +1,20 @@
 """Every error as `application/problem+json`."""
 
+import traceback
 from http import HTTPStatus
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Response
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, HTTPConnection
 
 from headway.errors import HeadwayError
 from headway.schema import Problem
 
 MEDIA_TYPE = "application/problem+json"
 CLIENT_GONE = 499
+OUTCOME = "headway.problem"
+"""Where a connection's scope keeps the problem that ended it."""
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
 
 
@@ -26,17 +29,25 @@ def problem(error: Exception) -> Problem:
     return Problem(title=HTTPStatus(status).phrase, status=status, code=code, detail=detail)
 
 
-async def _respond(request: Request, error: Exception) -> Response:
+def conclude(connection: HTTPConnection, error: Exception) -> Problem:
+    """The problem that ends a request or a stream."""
+    # An error's frames hold its clip and temporary files, which would otherwise wait for the garbage collector.
+    traceback.clear_frames(error.__traceback__)
+    told = connection.scope[OUTCOME] = problem(error)
+    return told
+
+
+async def respond(connection: HTTPConnection, error: Exception) -> Response:
     if isinstance(error, ClientDisconnect):
         return Response(status_code=CLIENT_GONE)
-    body = problem(error)
+    body = conclude(connection, error)
     headers = getattr(error, "headers", None) or HEADERS.get(body.status)
     return Response(body.model_dump_json(), body.status, headers, MEDIA_TYPE)
 
 
 def handle_errors(app: FastAPI) -> None:
-    for kind in (HeadwayError, HTTPException, ClientDisconnect, Exception):
-        app.add_exception_handler(kind, _respond)
+    for kind in (HeadwayError, HTTPException, ClientDisconnect):
+        app.add_exception_handler(kind, respond)
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:

@@ -1,17 +1,16 @@
 """POST /progress."""
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import Request
 
 from headway.engine.scoring import Reader
 from headway.engine.service import Engine
 from headway.errors import RequestError
 from headway.schema import ProgressOptions, ProgressReply, Sampling
-from headway.server.access import authorize
+from headway.server.access import scoring_router
 from headway.server.forms import Form, documented_form, read_form, while_connected
-from headway.server.problems import documented
 from headway.server.state import Shared
 
-router = APIRouter(dependencies=[Depends(authorize)], responses=documented(401, 404, 413, 422, 429, 500, 503))
+router = scoring_router()
 FILES = {
     "video": "A video file.",
     "frames": "In place of `video`: one uint8 .npy [T,H,W,3], or an image file for each frame.",
@@ -29,7 +28,7 @@ def rollout(engine: Engine, form: Form, sampling: Sampling, suffix: str = "") ->
 @router.post("/progress", openapi_extra=documented_form(ProgressOptions, FILES))
 async def progress(request: Request, state: Shared) -> ProgressReply:
     """Progress and success for each sampled frame of a rollout."""
-    async with read_form(request, state.settings) as form:
+    async with read_form(request, state) as form:
         options = form.options(ProgressOptions, FILES)
         reader = rollout(state.engine, form, options)
         session = await state.engine.session(options, form.file("goal"))

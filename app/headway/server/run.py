@@ -3,9 +3,15 @@
 import asyncio
 import logging
 import os
+import resource
 import shlex
+import signal
 import socket
 import sys
+from contextlib import suppress
+from functools import partial
+from types import FrameType
+from typing import Any, cast
 
 import uvicorn
 
@@ -14,10 +20,17 @@ from headway.config.settings import ServerSettings
 from headway.engine.golden import DEFAULT_TASK
 from headway.engine.service import Engine
 from headway.errors import ConfigError
+from headway.server import connections
 from headway.server.access import check_exposure
 from headway.server.app import create_app
+from headway.server.logs import configure_logs
+from headway.server.state import State
 
 log = logging.getLogger(__name__)
+KEEP_ALIVE_SECONDS = 75
+"""Longer than proxies keep an idle connection, so that they never reuse one as it closes."""
+FAULT_SECONDS = 2
+"""How long a server whose worker has failed goes on saying so."""
 
 
 def _listen(settings: ServerSettings) -> socket.socket:
@@ -52,30 +65,73 @@ async def _announce(server: uvicorn.Server, engine: Engine, url: str, keyed: boo
         print(f"\nHeadway is ready. Try:\n\n{example_request(engine, url, keyed)}\n", flush=True)
 
 
-def serve(settings: ServerSettings) -> None:
-    check_exposure(settings)
-    engine, listener = Engine(read_models(settings.config), settings), _listen(settings)
-    config = uvicorn.Config(
-        create_app(engine, settings),
-        log_config=None,
-        log_level="warning",
-        access_log=False,
-        ws_max_size=3 * settings.max_source_pixels + 2**20,
-        ws_per_message_deflate=False,
-        ws_ping_timeout=None,  # A pong can wait behind frames that are held back; idle streams have their own limit.
-    )
-    server = uvicorn.Server(config)
+class _Server(uvicorn.Server):
+    """Stops in order on a signal, and by itself once its worker has failed."""
 
-    async def run() -> None:
+    def __init__(self, state: State) -> None:
+        settings = state.settings
+        config = uvicorn.Config(
+            create_app(state),
+            http=cast(Any, partial(connections.Http, settings.upload_idle_seconds)),
+            ws=connections.WebSocket,
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_lame_duck=cast(int, settings.drain_seconds),
+            timeout_graceful_shutdown=cast(int, settings.shutdown_seconds),
+            ws_max_size=3 * settings.max_source_pixels + 2**20,
+            ws_per_message_deflate=False,
+            ws_ping_timeout=None,  # A pong can wait behind held-back frames; idle streams have their own limit.
+        )
+        super().__init__(config)
+        self.state, self.failed = state, False
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Unlike uvicorn's, it does not raise the signal again at the end: a stop that was asked for is a success."""
+        self.force_exit = self.should_exit and sig == signal.SIGINT
+        self.should_exit = self.state.draining = True
+
+    async def on_tick(self, counter: int) -> bool:
+        if fault := self.state.engine.fault:
+            log.critical("%s Exiting.", fault)
+            self.should_exit = self.failed = True
+            self.config.timeout_lame_duck, self.config.timeout_graceful_shutdown = FAULT_SECONDS, 0
+        return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        drain, finish = self.config.timeout_lame_duck, self.config.timeout_graceful_shutdown
+        log.info("Shutting down: accepting for %g s more, then finishing within %g s", drain, finish)
+        asyncio.get_running_loop().call_later(drain, self.state.closing.set)
+        await super().shutdown(sockets)
+
+
+def _tune_process() -> None:
+    # The worker retakes the interpreter's lock after each torch call, and by default would wait 5 ms for it.
+    sys.setswitchinterval(0.0005)
+    with suppress(ValueError):  # Many systems start at 1,024 open files. macOS refuses its own ceiling.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    if "service.name" not in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", ""):
+        os.environ.setdefault("OTEL_SERVICE_NAME", "headway")
+
+
+def serve(settings: ServerSettings) -> int:
+    """Serve until told to stop, or until the worker fails. Returns the exit code."""
+    configure_logs(settings.log_format)
+    check_exposure(settings)
+    _tune_process()
+    engine, listener = Engine(read_models(settings.config), settings), _listen(settings)
+    server = _Server(State(engine, settings))
+
+    async def run() -> int:
         announcing = asyncio.create_task(_announce(server, engine, _url(listener), settings.api_key is not None))
         await server.serve([listener])
         announcing.cancel()
-
-    # The worker retakes the interpreter's lock after each torch call, and by default would wait 5 ms for it.
-    sys.setswitchinterval(0.0005)
-    try:
-        with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-            runner.run(run())
-    finally:
+        code = int(server.failed or not server.started)
         if not engine.join(0):
-            os._exit(1)  # A normal exit would wait for, or crash in, the download or step that is under way.
+            os._exit(code)  # A normal exit would wait for, or crash in, the download or step that is under way.
+        return code
+
+    with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
+        return runner.run(run())

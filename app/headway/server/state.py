@@ -1,6 +1,6 @@
 """What the routes of one server share."""
 
-from dataclasses import dataclass
+import asyncio
 from typing import Annotated
 
 from fastapi import Depends
@@ -8,15 +8,19 @@ from starlette.requests import HTTPConnection
 
 from headway.config.settings import ServerSettings
 from headway.engine.service import Engine
+from headway.server.admission import Admission
 from headway.server.metrics import Metrics
 
 
-@dataclass
 class State:
-    settings: ServerSettings
-    engine: Engine
-    metrics: Metrics
-    streams: int = 0
+    def __init__(self, engine: Engine, settings: ServerSettings) -> None:
+        self.engine, self.settings = engine, settings
+        self.admission = Admission(settings)
+        self.metrics = Metrics(engine, self.admission)
+        self.draining = False
+        """The server has been told to stop. It is not ready, and still serves whoever comes."""
+        self.closing = asyncio.Event()
+        """Draining is over, and streams should move elsewhere."""
 
 
 async def _state(connection: HTTPConnection) -> State:

@@ -7,37 +7,53 @@ import logging
 from contextlib import suppress
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
-from pydantic_core import from_json
+from pydantic import BaseModel
 from starlette.types import Message
 
 from headway.engine.stream import Stream
-from headway.errors import HeadwayError, Overloaded, RequestError
+from headway.errors import Forbidden, HeadwayError, RequestError, Unauthorized
 from headway.schema import StreamOptions, parse
 from headway.server.access import authorize
-from headway.server.problems import problem
+from headway.server.documents import read_json
+from headway.server.problems import conclude
 from headway.server.state import Shared, State
 
 log = logging.getLogger(__name__)
 router = APIRouter()
-REFUSED, FAILED, TRY_AGAIN = 1008, 1011, 1013
+REFUSED, FAILED, RESTARTING, TRY_AGAIN = 1008, 1011, 1012, 1013
 
 
-async def _receive(socket: WebSocket, seconds: float) -> Message:
+class _Restart(Exception):
+    """The server is going, and the client should carry on elsewhere."""
+
+
+async def _receive(socket: WebSocket, state: State, seconds: float, flag: str) -> Message:
+    receiving, closing = asyncio.ensure_future(socket.receive()), asyncio.ensure_future(state.closing.wait())
     try:
-        async with asyncio.timeout(seconds):
-            message = await socket.receive()
-    except TimeoutError:
-        raise RequestError(
-            f"Nothing came for {seconds:g} s, which --stream-idle-seconds sets.", "stream_idle"
-        ) from None
-    if message["type"] == "websocket.disconnect":
+        done, _ = await asyncio.wait([receiving, closing], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        receiving.cancel()
+        closing.cancel()
+    if state.closing.is_set():
+        raise _Restart
+    if not done:
+        raise RequestError(f"Nothing came for {seconds:g} s, which {flag} sets.", "stream_idle")
+    if receiving.result()["type"] == "websocket.disconnect":
         raise WebSocketDisconnect
-    return message
+    return receiving.result()
+
+
+async def _send(socket: WebSocket, state: State, reply: BaseModel) -> None:
+    try:
+        async with asyncio.timeout(state.settings.stream_idle_seconds):
+            await socket.send_text(reply.model_dump_json())
+    except (TimeoutError, RuntimeError):  # The client reads nothing, or the connection was closed meanwhile.
+        raise WebSocketDisconnect from None
 
 
 async def _open(message: Message, state: State) -> tuple[Stream, StreamOptions]:
     try:
-        fields = from_json(message.get("text") or "")
+        fields = read_json(message.get("text") or "", state.settings)
     except ValueError:
         raise RequestError('A stream opens with a JSON text message, such as {"task": "..."}.', "bad_message") from None
     options, settings = parse(StreamOptions, fields), state.settings
@@ -50,11 +66,12 @@ async def _open(message: Message, state: State) -> tuple[Stream, StreamOptions]:
 
 
 async def _converse(socket: WebSocket, state: State) -> None:
-    idle = state.settings.stream_idle_seconds
-    stream, options = await _open(await _receive(socket, idle), state)
-    await socket.send_text(stream.ready.model_dump_json())
+    idle = state.settings.stream_idle_seconds, "--stream-idle-seconds"
+    opening = min(idle, (state.settings.upload_idle_seconds, "--upload-idle-seconds"))
+    stream, options = await _open(await _receive(socket, state, *opening), state)
+    await _send(socket, state, stream.ready)
     while True:  # The next frame is not read until this one is answered, which holds a fast sender back.
-        frame = (await _receive(socket, idle)).get("bytes")
+        frame = (await _receive(socket, state, *idle)).get("bytes")
         if frame is None:
             raise RequestError(
                 "After the first, each message is one frame as binary: JPEG, PNG or .npy.", "bad_message"
@@ -62,28 +79,33 @@ async def _converse(socket: WebSocket, state: State) -> None:
         stream.session.restart_clock()
         score = await stream.push(await stream.session.decoded(state.engine.still(io.BytesIO(frame), options)))
         if score:
-            await socket.send_text(score.model_dump_json())
+            await _send(socket, state, score)
             state.metrics.observe(stream.ready.model, stream.session.timings())
+
+
+async def _serve(socket: WebSocket, state: State) -> None:
+    try:
+        try:
+            await authorize(socket, state)
+        except Unauthorized:
+            await socket.accept()  # Few clients show why a handshake failed, so the reason goes in a message.
+            raise
+        await socket.accept()
+        with state.admission.stream():
+            await _converse(socket, state)
+    except (WebSocketDisconnect, Forbidden):
+        raise  # Another site's page is refused at the handshake.
+    except (_Restart, asyncio.CancelledError):
+        await socket.close(RESTARTING, "shutting_down")
+    except Exception as error:
+        if not isinstance(error, HeadwayError):
+            log.exception("A stream failed")
+        told = conclude(socket, error)
+        await _send(socket, state, told)
+        await socket.close({429: TRY_AGAIN, 503: TRY_AGAIN, 500: FAILED}.get(told.status, REFUSED), told.code)
 
 
 @router.websocket("/stream")
 async def stream(socket: WebSocket, state: Shared) -> None:
-    await socket.accept()
-    state.streams += 1
-    try:
-        await authorize(socket, state)
-        if state.streams > state.settings.max_streams:
-            raise Overloaded(f"{state.settings.max_streams} streams are open, which is --max-streams. Try again.")
-        await _converse(socket, state)
-    except WebSocketDisconnect:
-        state.metrics.count("/stream", 200)
-    except Exception as error:
-        if not isinstance(error, HeadwayError):
-            log.exception("A stream failed")
-        told = problem(error)
-        state.metrics.count("/stream", told.status)
-        with suppress(WebSocketDisconnect, RuntimeError):
-            await socket.send_text(told.model_dump_json())
-            await socket.close({429: TRY_AGAIN, 503: TRY_AGAIN, 500: FAILED}.get(told.status, REFUSED), told.code)
-    finally:
-        state.streams -= 1
+    with suppress(WebSocketDisconnect, RuntimeError):  # The client has gone, and closing twice is an error.
+        await _serve(socket, state)
