@@ -1,5 +1,7 @@
 """bitsandbytes' 4-bit format."""
 
+from __future__ import annotations
+
 import json
 import logging
 import math
@@ -7,19 +9,19 @@ import sys
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from types import ModuleType
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
-import torch
 from pydantic import BaseModel, ValidationError
-from torch import Tensor
 
-from headway.checkpoint.weights import Entries, Entry, Packed, decoded
+from headway.checkpoint.lazy import torch
+from headway.checkpoint.weights import CHUNK, Entries, Entry, Packed, decoded, take_part
 from headway.errors import CheckpointError
 from headway.schema import explain
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 STATE = ".quant_state.bitsandbytes__"
-CHUNK = 1 << 18
-"""Values decoded at a time, so that the temporaries stay in the processor's cache."""
 
 
 @cache
@@ -71,7 +73,7 @@ class Bnb4Bit(Packed):
             weight, blocksize=64, quant_type="nf4", compress_statistics=True
         )
         stored = {"": codes} | {f".{key}": tensor.clone() for key, tensor in state.as_dict(packed=True).items()}
-        return cls(_state(stored[f"{STATE}nf4"]), stored)
+        return cls(_state(stored[f"{STATE}nf4"].numpy().tobytes()), stored)
 
     def tensors(self) -> dict[str, Tensor]:
         return self.stored
@@ -99,13 +101,25 @@ class Bnb4Bit(Packed):
             values.view(-1, block).mul_(scale)
             part.copy_(values[: len(part)].to(self.dtype))
 
+    def rows(self, ids: Tensor) -> Tensor:
+        count, width = self.shape
+        if width % self.state.blocksize:  # Blocks straddle rows.
+            return super().rows(ids)
+        state = self.state.model_copy(update={"shape": (len(ids), width), "nested_blocksize": None})
+        chosen = {"": self.stored[""].view(count, -1)[ids], ".absmax": self.scales().view(count, -1)[ids].view(-1)}
+        return decoded(Bnb4Bit(state, self.stored | chosen))
 
-def _state(text: Tensor) -> QuantState:
-    return QuantState.model_validate(json.loads(text.numpy().tobytes()))
+    def by_library(self) -> Tensor:
+        functional, codes = bitsandbytes().functional, self.stored[""]
+        state = {suffix[1:]: tensor for suffix, tensor in self.stored.items() if suffix}
+        return functional.dequantize_4bit(codes, functional.QuantState.from_dict(state, codes.device))
 
 
-def _load(state: QuantState, parts: Entries) -> Bnb4Bit:
-    stored = {suffix: decoded(entry.load()) for suffix, entry in parts.items()}
+def _state(text: bytes) -> QuantState:
+    return QuantState.model_validate(json.loads(text))
+
+
+def _build(state: QuantState, stored: dict[str, Tensor]) -> Bnb4Bit:
     # A writer may label the same bytes as another type.
     return Bnb4Bit(state, stored | {"": stored[""].view(torch.uint8).view(-1, 1)})
 
@@ -116,16 +130,14 @@ def group_bnb(entries: Entries) -> Entries:
     for key in [key for key in entries if STATE in key]:
         name = key[: key.index(STATE)]
         try:
-            state = _state(decoded(entries[key].load()))
+            with entries[key].parts[""].open() as file:
+                state = _state(file.read(entries[key].nbytes))
         except ValueError as error:
             cause = explain(error) if isinstance(error, ValidationError) else error
             raise CheckpointError(f"{key} is not a 4-bit state that Headway reads: {cause}.") from None
-        parts = {}
-        for suffix in ["", key.removeprefix(name), *state.parts()]:
-            if name + suffix not in grouped:
-                raise CheckpointError(f"The packed weight {name} is missing its tensor {name + suffix}.")
-            parts[suffix] = grouped.pop(name + suffix)
-        found = {suffix: (parts[suffix].format, math.prod(parts[suffix].shape)) for suffix in state.parts()}
+        suffixes = ["", key.removeprefix(name), *state.parts()]
+        parts = {suffix: take_part(grouped, name + suffix, name) for suffix in suffixes}
+        found = {suffix: (parts[suffix].dtype, math.prod(parts[suffix].shape)) for suffix in state.parts()}
         wanted = state.parts() | {"": ("U8", (math.prod(state.shape) + 1) // 2)}
         for suffix, (dtype, length) in (found | {"": ("U8", parts[""].nbytes)}).items():
             if (dtype, length) != wanted[suffix]:
@@ -133,6 +145,6 @@ def group_bnb(entries: Entries) -> Entries:
                     f"{name + suffix} is misshapen: it holds {length} of {dtype}, and a packed weight of shape "
                     f"{list(state.shape)} needs {wanted[suffix][1]} of {wanted[suffix][0]}."
                 )
-        nbytes = sum(part.nbytes for part in parts.values())
-        grouped[name] = Entry(state.shape, state.quant_type, nbytes, partial(_load, state, parts))
+        variant = "bitsandbytes, double-quantized" if state.nested_blocksize else "bitsandbytes"
+        grouped[name] = Entry(state.shape, state.quant_type, parts, partial(_build, state), variant)
     return grouped

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from headway.checkpoint.differences import differences, report
-from headway.checkpoint.weights import Entries, Packed, Weight, digest, joint_digest
+from headway.checkpoint.shelf import Shelf
+from headway.checkpoint.weights import FLOATS, Entries, Packed, Weight
 from headway.errors import CheckpointError
 
-FLOATS = ("BF16", "F16", "F32", "F64")
 Progress = Callable[[int, int], None]
 """Told the bytes done and the bytes in all."""
 
@@ -33,25 +33,25 @@ class HostEmbedding(nn.Module):
         self.weight = nn.Parameter(torch.empty(rows, width))
 
 
-def _derived(skeleton: nn.Module) -> dict[str, Tensor]:
+def derived(skeleton: nn.Module) -> dict[str, Tensor]:
     owners = {path: module for path, module in skeleton.named_modules() if isinstance(module, Derived)}
     return {f"{path}.{name}": tensor for path, module in owners.items() for name, tensor in module.derive().items()}
 
 
 def linear_weights(skeleton: nn.Module) -> set[str]:
-    """The names of the weights that may be packed."""
     return {f"{path}.weight" for path, module in skeleton.named_modules() if isinstance(module, nn.Linear)}
 
 
 def mismatches(skeleton: nn.Module, entries: Entries) -> dict[str, list[str]]:
     """What keeps `entries` from being installed, by kind."""
-    optional, linears = _derived(skeleton).keys() - entries.keys(), linear_weights(skeleton)
+    optional, linears = derived(skeleton).keys() - entries.keys(), linear_weights(skeleton)
     wanted = {name: tuple(x.shape) for name, x in skeleton.state_dict().items() if name not in optional}
     found = differences({name: entry.shape for name, entry in entries.items()}, wanted)
     found["of a type that cannot be served"] = [
         f"{name} is {entry.format}"
         for name, entry in entries.items()
-        if name in wanted and not (name in linears if entry.packed else entry.format.startswith(FLOATS))
+        if name in wanted
+        and not (name in linears or on_host(skeleton, name) if entry.packed else (entry.base or entry).format in FLOATS)
     ]
     return found
 
@@ -76,22 +76,22 @@ def on_host(skeleton: nn.Module, name: str) -> bool:
 
 
 def install(
-    skeleton: nn.Module, entries: Entries, device: torch.device, progress: Progress
-) -> tuple[dict[str, Weight], str]:
-    """Move each weight to the device as it is stored, one at a time. Returns them, and their digest."""
+    skeleton: nn.Module, entries: Entries, device: torch.device, progress: Progress, shelf: Shelf
+) -> tuple[dict[str, Weight], dict[str, bytes]]:
+    """Move each weight to the device as it is stored, one at a time. Returns them, and their digests."""
     verify(skeleton, entries)
-    weights: dict[str, Weight] = {name: x.to(device) for name, x in _derived(skeleton).items()}
-    digests, done, total = {}, 0, sum(entry.nbytes for entry in entries.values())
+    weights: dict[str, Weight] = {name: x.to(device) for name, x in derived(skeleton).items()}
+    digests: dict[str, bytes] = {}
+    done, total = 0, sum(entry.nbytes for entry in entries.values())
 
-    def read(name: str) -> Weight:
-        weight = entries[name].load()
-        digests[name] = digest(weight)
-        return weight if on_host(skeleton, name) else weight.to(device)
+    def fetch(name: str) -> tuple[Weight, dict[str, bytes]]:
+        return shelf.fetch(entries[name], torch.device("cpu") if on_host(skeleton, name) else device)
 
     with ThreadPoolExecutor(4) as pool:  # Hashing is slower than a warm disk.
-        for name, weight in zip(entries, pool.map(read, entries), strict=True):
+        for name, (weight, own) in zip(entries, pool.map(fetch, entries), strict=True):
             weights[name] = weight
+            digests |= {name + suffix: value for suffix, value in own.items()}
             progress(done := done + entries[name].nbytes, total)
     for name, weight in weights.items():
         assign(skeleton, name, weight)
-    return weights, joint_digest(digests)
+    return weights, digests

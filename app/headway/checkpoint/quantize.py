@@ -16,18 +16,22 @@ from headway.checkpoint.install import Progress, linear_weights, verify
 from headway.checkpoint.lora import Adapted
 from headway.checkpoint.shards import read_weights, shard_paths, write_weights
 from headway.checkpoint.source import Source
-from headway.checkpoint.weights import Entries, Weight, decoded, digest, joint_digest
+from headway.checkpoint.weights import Entries, Weight, decoded, digest, tensors_of
 from headway.errors import CheckpointError
 
 MANIFEST = "packed.json"
+VERSION = 1
 
 
 @dataclass(frozen=True)
 class Digests:
-    packed: str
+    """Of each weight, in hexadecimal."""
+
+    packed: dict[str, str]
     """Of the bytes that were written."""
-    recipe: str
+    recipe: dict[str, str]
     """Of the source and the choice of layers. Unlike the packed bytes, it is the same on every machine."""
+    version: int = VERSION
 
 
 def choose(skeleton: nn.Module, entries: Entries, min_weights: int) -> set[str]:
@@ -52,17 +56,18 @@ def write_packed(folder: Path, entries: Entries, chosen: set[str], progress: Pro
         done, total = 0, sum(entry.nbytes for entry in entries.values())
         for name, entry in entries.items():
             weight = entry.load()
-            before[name] = digest(weight) + (b"nf4" if name in chosen else b"")
+            recipe = entry.variant + ("nf4" if name in chosen else "")
+            before[name] = (digest(tensors_of(weight)) + recipe.encode()).hex()
             if isinstance(weight, Adapted):
                 weight = decoded(weight).to(weight.base.dtype)
             if name in chosen:
                 weight = Bnb4Bit.quantize(decoded(weight))
-            after[name] = digest(weight)
+            after[name] = digest(tensors_of(weight)).hex()
             yield name, weight
             progress(done := done + entry.nbytes, total)
 
     write_weights(folder, weights())
-    return Digests(joint_digest(after), joint_digest(before))
+    return Digests(after, before)
 
 
 def packed_once(
@@ -71,7 +76,7 @@ def packed_once(
     """The packed twin of a source, made on first use. Processes may share `cache`."""
     stats = [(path.resolve(), path.stat()) for path in shard_paths(source)]
     files = source.commit or [(str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
-    identity = [files, sorted(chosen), sorted((name, entry.format) for name, entry in entries.items())]
+    identity = [VERSION, files, sorted(chosen), sorted((name, entry.variant) for name, entry in entries.items())]
     folder = cache / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:24]
     if not folder.exists():
         cache.mkdir(parents=True, exist_ok=True)

@@ -3,20 +3,21 @@
 import json
 import math
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
-from torch import Tensor
 
 from headway.checkpoint.bnb import group_bnb
+from headway.checkpoint.fp4 import group_fp4
 from headway.checkpoint.source import Source
+from headway.checkpoint.stored import PICKLE_ADVICE, PICKLES, File, Stored
 from headway.checkpoint.weights import Entries, Entry, Weight, tensors_of
 from headway.errors import CheckpointError
 
 SINGLE = "model.safetensors"
 INDEX = "model.safetensors.index.json"
+ADAPTER = "adapter_model.safetensors"
 SHARD_BYTES = 500_000_000
 
 
@@ -27,32 +28,31 @@ def _bits(dtype: str) -> int:
 
 def read_file(path: Path) -> Entries:
     """The tensors of one file as they are stored."""
+    file = File.at(path)
     try:
-        with path.open("rb") as file:
-            if file.read(24).startswith(b"version https://git-lfs"):
-                raise CheckpointError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull` there.")
-        # Not memory-mapped: mapped pages would count twice, and would follow later edits of the file.
-        handle = safe_open(path, "pt", backend="pread")
-    except OSError as error:
-        raise CheckpointError(f"Cannot read {path}: {error.strerror}.") from None
+        with safe_open(path, "numpy", backend="pread") as handle:
+            slices = {name: handle.get_slice(name) for name in handle.offset_keys()}
+            headers = {name: (part.get_dtype(), tuple(part.get_shape())) for name, part in slices.items()}
     except SafetensorError as error:
         raise CheckpointError(f"{path} is truncated or is not a safetensors file ({error}).") from None
-    entries = {}
-    for name in handle.keys():  # noqa: SIM118
-        header = handle.get_slice(name)
-        shape, dtype = tuple(header.get_shape()), header.get_dtype()
-        entries[name] = Entry(shape, dtype, math.prod(shape) * _bits(dtype) // 8, partial(handle.get_tensor, name))
-    return entries
+    # The library has checked that the tensors lie end to end, up to the file's last byte.
+    entries, end = {}, file.size
+    for name, (dtype, shape) in reversed(headers.items()):
+        nbytes = math.prod(shape) * _bits(dtype) // 8
+        entries[name] = Entry.plain(Stored(file, end := end - nbytes, nbytes, dtype, shape))
+    return dict(sorted(entries.items()))
 
 
 def shard_paths(source: Source) -> list[Path]:
+    if source.file:
+        return source.gguf.paths if source.gguf else [source.file]
     if source.has(SINGLE) and source.has(INDEX):
         raise CheckpointError(f"{source.folder} has both {SINGLE} and {INDEX}. Remove the one that is out of date.")
     if source.has(SINGLE):
         return [source.folder / SINGLE]
     if not source.has(INDEX):
-        pickles = [path.name for path in source.folder.iterdir() if path.suffix in (".bin", ".pt", ".pth", ".ckpt")]
-        hint = f" {pickles[0]} is a pickle, which could run code: convert it to safetensors." if pickles else ""
+        pickles = [path.name for path in source.folder.iterdir() if path.suffix in PICKLES]
+        hint = f" {pickles[0]} {PICKLE_ADVICE}" if pickles else ""
         raise CheckpointError(f"{source.folder} has no {SINGLE} or {INDEX}.{hint}")
     files = source.read(INDEX).get("weight_map")
     if not isinstance(files, dict):
@@ -65,19 +65,23 @@ def shard_paths(source: Source) -> list[Path]:
 
 def read_weights(source: Source) -> Entries:
     """A checkpoint's weights, with the parts of each packed one gathered under its name."""
+    if source.gguf:
+        return dict(source.gguf.entries)
     entries: Entries = {}
     for path in shard_paths(source):
         shard = read_file(path)
         if repeated := entries.keys() & shard.keys():
             raise CheckpointError(f"{path} repeats {min(repeated)}, which another shard holds too.")
         entries |= shard
-    return group_bnb(entries)
+    return group_fp4(group_bnb(entries))
 
 
 def write_weights(folder: Path, weights: Iterable[tuple[str, Weight]]) -> None:
     """Write shards and their index, holding one shard in memory."""
+    from safetensors.torch import save_file
+
     files: dict[str, str] = {}
-    shard: dict[str, Tensor] = {}
+    shard: dict[str, Any] = {}
 
     def flush() -> None:
         name = f"model-{len(set(files.values())) + 1:05}.safetensors"

@@ -1,14 +1,18 @@
-"""Where a checkpoint is: a folder, or a hub repository fetched into the hub's own cache."""
+"""Where a checkpoint is: a folder, a file, or a hub repository fetched into the hub's own cache."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from headway.checkpoint.stored import PICKLE_ADVICE, PICKLES
 from headway.errors import CheckpointError
+
+if TYPE_CHECKING:
+    from headway.checkpoint.gguf_model import GgufModel
 
 WEIGHTS_AND_CONFIG = ("*.safetensors", "*.json", "*.yaml")
 
@@ -18,12 +22,18 @@ class Source:
     folder: Path
     commit: str | None = None
     """For a hub repository."""
+    file: Path | None = None
+    """The weights, where one file of the folder was named."""
+    gguf: "GgufModel | None" = None
+    """Its metadata stands in for config.json, tokenizer.json and preprocessor_config.json."""
 
     def has(self, name: str) -> bool:
-        return (self.folder / name).is_file()
+        return bool(self.gguf and name in self.gguf.documents) or (self.folder / name).is_file()
 
     def read(self, name: str) -> dict[str, Any]:
         """A JSON or YAML file that holds a mapping."""
+        if self.gguf and name in self.gguf.documents:
+            return self.gguf.documents[name]()
         path = self.folder / name
         try:
             document = (yaml.safe_load if path.suffix == ".yaml" else json.loads)(path.read_bytes())
@@ -36,12 +46,33 @@ class Source:
         return document
 
 
-def locate(where: Path | str, revision: str | None = None, files: Sequence[str] = WEIGHTS_AND_CONFIG) -> Source:
-    """A `Path` is a folder and a `str` is a hub id. Only `files` are fetched: never code or pickles."""
+def _local(path: Path, mmproj: Path | None) -> Source:
+    only_gguf = any(path.glob("*.gguf")) and not any(path.glob("model*.safetensors*"))
+    if only_gguf or (path.suffix == ".gguf" and path.is_file()):
+        from headway.checkpoint.gguf_model import GgufModel, only_model
+
+        file = only_model(path) if only_gguf else path
+        return Source(file.parent, file=file, gguf=GgufModel(file, mmproj))
+    if path.is_dir():
+        return Source(path)
+    if path.suffix == ".safetensors" and path.is_file():
+        return Source(path.parent, file=path)
+    if path.suffix in PICKLES and path.is_file():
+        raise CheckpointError(f"{path} {PICKLE_ADVICE}")
+    raise CheckpointError(
+        f"{path} is not a folder, or a .safetensors or .gguf file. Name the folder that holds the checkpoint's files."
+    )
+
+
+def locate(
+    where: Path | str,
+    revision: str | None = None,
+    files: Sequence[str] = WEIGHTS_AND_CONFIG,
+    mmproj: Path | None = None,
+) -> Source:
+    """A `Path` is a folder or a file, and a `str` is a hub id. Only `files` are fetched: never code or pickles."""
     if isinstance(where, Path):
-        if not where.is_dir():
-            raise CheckpointError(f"{where} is not a folder. Name the folder that holds the checkpoint's files.")
-        return Source(where)
+        return _local(where, mmproj)
     from huggingface_hub import snapshot_download
 
     try:

@@ -20,6 +20,16 @@ from headway.errors import ConfigError
 from headway.schema import explain
 
 ASSETS = Path(__file__).parent.parent / "assets"
+SPARE = 2 * 10**9
+"""The default memory beyond the weights. With Robometer-4B in NF4 that leaves 3 GB of an 8 GB card to a policy."""
+MIN_WEIGHTS = 4_000_000
+
+
+def path_or_hub_id(text: str, folder: Path = Path()) -> Path | str:
+    """`owner/name` is a hub id, unless it exists in `folder` or ends as a file of weights does."""
+    path = (folder / Path(text).expanduser()).absolute()
+    hub_id = text.count("/") == 1 and text[0] not in "./~" and not text.endswith(("/", ".gguf", ".safetensors"))
+    return text if hub_id and not path.exists() else path
 
 
 class ModelSpec(BaseModel):
@@ -29,26 +39,32 @@ class ModelSpec(BaseModel):
     source: Path | str
     revision: str | None = None
     base: Path | str | None = None
+    mmproj: Path | None = None
+    heads: Path | str | None = None
+    adapter: Path | str | None = None
+    control_vector: Path | None = None
+    control_strength: float = 1.0
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     optional: bool = False
     dtype: Literal["auto", "bfloat16", "float32"] = "auto"
     weights: Literal["packed", "expanded"] = "packed"
     quantize: Literal["nf4"] | None = None
-    quantize_min_weights: PositiveInt = 4_000_000
+    quantize_min_weights: PositiveInt = MIN_WEIGHTS
     golden: Path | None = None
     golden_tolerance: float = Field(0.03, gt=0, lt=1)
 
-    @field_validator("source", "base", "golden", mode="before")
+    @field_validator("source", "base", "mmproj", "heads", "adapter", "control_vector", "golden", mode="before")
     @classmethod
     def _locate(cls, value: object, info: ValidationInfo) -> object:
-        """Paths are relative to the file. `owner/name` is a hub id unless such a folder exists."""
+        """Paths are relative to the file."""
         if not isinstance(value, str):
             return value
         if not value:
             raise ValueError("must not be empty")
-        path = Path(info.context or ".", Path(value).expanduser()).absolute()
-        hub_id = value.count("/") == 1 and value[0] not in "./~" and value[-1] != "/" and not path.exists()
-        return value if hub_id and info.field_name != "golden" else path
+        folder = Path(info.context or ".")
+        if info.field_name in ("mmproj", "control_vector", "golden"):
+            return (folder / Path(value).expanduser()).absolute()
+        return path_or_hub_id(value, folder)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -56,6 +72,8 @@ class ModelSpec(BaseModel):
             raise ValueError("revision is for a hub id, and this source is a folder")
         if "quantize_min_weights" in self.model_fields_set and not self.quantize:
             raise ValueError("quantize_min_weights needs `quantize: nf4`")
+        if "control_strength" in self.model_fields_set and not self.control_vector:
+            raise ValueError("control_strength needs `control_vector`")
         return self
 
 

@@ -7,14 +7,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from headway.checkpoint.weights import Weight
+from headway.checkpoint.lora import Adapted
+from headway.checkpoint.weights import DEVICE_CHUNK, Rowwise, Weight
+from headway.config.models import SPARE
 from headway.errors import ConfigError
 from headway.models.backbone import Footprint
-from headway.models.loading import Model
+from headway.models.loading import Model, device_bytes
 
-SPARE = 2 * 10**9
-"""The default beyond the weights. With Robometer-4B in NF4 that leaves 3 GB of an 8 GB card to a policy."""
 CUBLAS_WORKSPACE = 40 * 10**6
+DECODING_BYTES = 16
+"""For each value in a chunk that torch ops decode: a bound on the temporaries."""
 WORK_SHARE = 0.28
 """Of the spare memory, the most that a step's activations take."""
 FEATURES_PER_SLOT = 3
@@ -61,9 +63,11 @@ def budget(setting: int | None, device: torch.device, weights: int) -> int:
 
 
 def _expansion(weights: Sequence[Weight], dtype: torch.dtype) -> int:
-    """Room to expand the largest pair of matrices that are multiplied together."""
+    """Room to expand the largest pair of matrices that are multiplied together, and to decode them."""
     matrices = [x for x in weights if len(x.shape) > 1 and not (isinstance(x, Tensor) and x.dtype == dtype)]
-    return 2 * max((x.numel() for x in matrices), default=0) * dtype.itemsize
+    by_ops = [x.numel() for x in matrices if isinstance(x.base if isinstance(x, Adapted) else x, Rowwise)]
+    decoding = DECODING_BYTES * min(DEVICE_CHUNK, max(by_ops, default=0))
+    return 2 * max((x.numel() for x in matrices), default=0) * dtype.itemsize + decoding
 
 
 def _slot_bytes(footprint: Footprint, dtype: torch.dtype) -> int:
@@ -74,7 +78,7 @@ def _slot_bytes(footprint: Footprint, dtype: torch.dtype) -> int:
 
 def divide(models: Sequence[Model], total: int, step_tokens: int) -> list[Capacity]:
     """Steps run one at a time and share their working memory. The rest gives each model equally many slots."""
-    weights = sum(model.device_bytes for model in models)
+    weights = device_bytes(models)
     fixed = weights + max(_expansion(model.device_weights, model.dtype) for model in models)
     fixed += CUBLAS_WORKSPACE * (models[0].device.type == "cuda")
     shapes = [(model.family.backbone.footprint, model.dtype) for model in models]

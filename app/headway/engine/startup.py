@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from headway.checkpoint.shelf import Shelf
 from headway.config.settings import EngineSettings
 from headway.engine import invariance, memory
 from headway.engine.check import Check
@@ -21,7 +22,7 @@ from headway.engine.served import Served
 from headway.engine.worker import Lane
 from headway.errors import ConfigError, HeadwayError, ScoringError
 from headway.kernels.torch_ops import TorchOps
-from headway.models.loading import Model, load
+from headway.models.loading import Model, device_bytes, load
 
 if TYPE_CHECKING:
     from headway.engine.cuda import Cuda
@@ -92,18 +93,19 @@ def bring_up(models: Sequence[Served], settings: EngineSettings) -> None:
         device = models[0].device
         ops, cuda = backend(device)
         loaded: dict[Served, Check] = {}
+        shelf = Shelf()
         for served in models:
             with _fails(served):
                 served.began = time.monotonic()
-                admit = partial(_admit, settings.memory, sum(check.model.device_bytes for check in loaded.values()))
-                model = load(served.spec, ops, device, served.dtype, settings.cache_dir, served.report, admit)
+                admit = partial(_admit, settings.memory, device_bytes(check.model for check in loaded.values()))
+                model = load(served.spec, ops, device, served.dtype, settings.cache_dir, served.report, admit, shelf)
                 loaded[served] = Check(served.spec, model, settings.cache_dir, served.report)
         if not loaded:
             return
         if cuda:
             cuda.renew()
         weights = [check.model for check in loaded.values()]
-        total = memory.budget(settings.memory, device, sum(model.device_bytes for model in weights))
+        total = memory.budget(settings.memory, device, device_bytes(weights))
         lanes = {}
         for (served, check), capacity in zip(
             loaded.items(), memory.divide(weights, total, settings.step_tokens), strict=True

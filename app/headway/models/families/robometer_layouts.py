@@ -1,13 +1,14 @@
 """The four ways in which Robometer is stored: the authors', LeRobot's, OpenRAL's NF4, and a LoRA fine-tune."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import BaseModel, PositiveFloat, PositiveInt
 
 from headway.checkpoint.lora import group_lora
-from headway.checkpoint.shards import read_weights
-from headway.checkpoint.source import Source
+from headway.checkpoint.shards import ADAPTER, read_weights
+from headway.checkpoint.source import Source, locate
 from headway.checkpoint.weights import Entries
 from headway.config.models import ModelSpec
 from headway.errors import CheckpointError
@@ -28,6 +29,8 @@ MODE = {
     "progress_discrete_bins": (10, ("model", "loss")),
 }
 """The one value of each field that is served, and the sections of config.yaml that hold the field."""
+PUBLISHED = {"model": {field: served for field, (served, _) in MODE.items()}}
+"""The settings of a backbone and heads that come with none, as a GGUF pair does."""
 
 
 class _Lora(BaseModel):
@@ -35,22 +38,41 @@ class _Lora(BaseModel):
     lora_alpha: PositiveFloat
 
 
+def _run_settings(sources: Iterable[Source]) -> dict[str, Any]:
+    """The first config.yaml that Robometer's training wrote. Other programs' files of that name are passed over."""
+    found = (source.read("config.yaml") for source in sources if source.has("config.yaml"))
+    return next((x for x in found if isinstance(x.get("model"), dict) and x["model"].keys() & MODE.keys()), {})
+
+
+def _with_parent(source: Source) -> tuple[Source, Source]:
+    # Training saves config.yaml once for a run, above its checkpoints.
+    return source, Source(source.folder.resolve().parent)
+
+
 class Layout:
-    def __init__(self, source: Source, spec: ModelSpec) -> None:
+    def __init__(self, source: Source, spec: ModelSpec | None = None) -> None:
         self.source, config = source, source.read("config.json")
+        tunes = [locate(where) for where in (spec.adapter, spec.heads) if where] if spec else []
+        if source.gguf and not tunes:
+            raise CheckpointError("A GGUF pair has no reward heads. Set `heads` to the safetensors file that has them.")
         if config.get("type") == "robometer":
-            self.file, self.settings = "config.json", {"model": config}
+            self.file, self._own = "config.json", {"model": config}
             config = config.get("vlm_config")  # type: ignore[assignment]
+        elif tunes:
+            self.file, self._own = "config.yaml", _run_settings(_with_parent(source)) or PUBLISHED
         else:
-            self.file, self.settings = "config.yaml", self._training_settings()
+            self.file, self._own = "config.yaml", self._training_settings()
         self.config = understood(Config, config, "config.json")
+        self.settings: dict[str, Any] = self._own
         self.base: str | None = self._setting("model", "base_model_id")
-        self.progress_in_preference = self._setting("training", "predict_pref_progress") is not False
         self._check_mode()
+        if trained := _run_settings(folder for tune in tunes for folder in _with_parent(tune)):
+            self.file, self.settings = "config.yaml", trained
+            self._check_mode()
+        self.progress_in_preference = self._setting("training", "predict_pref_progress") is not False
 
     def _training_settings(self) -> dict[str, Any]:
-        # Training saves config.yaml once for a run, above its checkpoints.
-        for source in (self.source, Source(self.source.folder.resolve().parent)):
+        for source in _with_parent(self.source):
             if source.has("config.yaml"):
                 return source.read("config.yaml")
         raise CheckpointError(
@@ -71,10 +93,10 @@ class Layout:
                 raise CheckpointError(f"{self.file} has {field}: {other[0]}. Headway serves only {field}: {served}.")
 
     def _lora(self) -> _Lora:
-        lora = understood(_Lora, self.settings.get("peft"), f"The peft section of {self.file}")
+        lora = understood(_Lora, self._own.get("peft"), f"The peft section of {self.file}")
         plain = {"use_rslora": False, "use_dora": False, "rank_pattern": {}, "alpha_pattern": {}, **lora.model_dump()}
         saved = self.source.read("adapter_config.json") if self.source.has("adapter_config.json") else {}
-        for field, value in (self.settings["peft"] | saved).items():
+        for field, value in (self._own["peft"] | saved).items():
             if field in plain and value is not None and value != plain[field]:
                 raise CheckpointError(
                     f"The adapter has {field}: {value}. Headway serves plain LoRA with the r and lora_alpha of "
@@ -83,7 +105,9 @@ class Layout:
         return lora
 
     def documents(self) -> dict[str, dict[str, Any]]:
-        return {"config.yaml": self.settings} if self.file == "config.yaml" else {}
+        """For a copy whose adapter is merged."""
+        merged = self.settings | {"model": self.settings.get("model", {}) | {"use_peft": False}}
+        return {"config.yaml": merged} if self.file == "config.yaml" else {}
 
     def entries(self) -> Entries:
         entries: Entries = {}
@@ -93,14 +117,17 @@ class Layout:
                 name = re.sub(pattern, replacement, name)
             if not name.startswith(LEFTOVERS):
                 entries[stored if name in entries else name] = entry
+        if self.source.gguf:
+            entries.pop("lm_head.weight", None)  # llama.cpp needs one, and Robometer does not read it.
         if tied := entries.pop("model.lm_head.weight", None):
             entries.setdefault(EMBEDDING, tied)
         if any(".base_layer." in name for name in entries):
             lora = self._lora()  # The adapter files beside a snapshot repeat its tensors, so they are not read.
             return group_lora(entries, lora.r, lora.lora_alpha)
-        if self.source.has("adapter_model.safetensors"):
+        if self.source.has(ADAPTER) and not self.source.gguf:
             raise CheckpointError(
                 f"{self.source.folder} has an adapter_model.safetensors that its model files do not include, and "
-                "serving them would ignore it. Use the full snapshot that training saved."
+                "serving them would ignore it. Use the full snapshot that training saved, or keep the adapter in a "
+                "folder of its own and name that as `adapter`."
             )
         return entries

@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 
 from headway.checkpoint.bnb import Bnb4Bit, bitsandbytes
 from headway.checkpoint.lora import Adapted
-from headway.checkpoint.weights import Packed, Weight, decoded
+from headway.checkpoint.weights import Packed, Weight, by_library, decoded
 from headway.errors import CheckpointError
 
 
@@ -31,25 +31,28 @@ class _Decoding(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return nn.functional.linear(
-            x, decoded(self.stored, x.dtype), None if self.offset is None else self.offset.to(x)
+            x, by_library(self.stored).to(x), None if self.offset is None else self.offset.to(x)
         )
 
 
 class _Unmerged(nn.Module):
-    """A LoRA layer as PEFT runs it."""
+    """A LoRA or DoRA layer as PEFT runs it. `base` has no bias, which DoRA does not stretch."""
 
-    def __init__(self, base: nn.Module, weight: Adapted) -> None:
+    def __init__(self, base: nn.Module, weight: Adapted, bias: Tensor | None) -> None:
         super().__init__()
-        self.base, self.stored = base, weight
+        self.base, self.stored, self.offset = base, weight, bias
 
     def forward(self, x: Tensor) -> Tensor:
-        down, up = self.stored.down, self.stored.up
-        return (self.base(x) + x.to(down.dtype) @ down.T @ up.T * self.stored.scale).to(x.dtype)
+        down, up, scale = self.stored.down, self.stored.up, self.stored.scale
+        y = self.base(x) + x.to(down.dtype) @ down.T @ up.T * scale
+        if self.stored.magnitude is not None:
+            y = y * self.stored.magnitude / (by_library(self.stored.base).float() + up @ down * scale).norm(dim=1)
+        return (y if self.offset is None else y + self.offset).to(x.dtype)
 
 
 def _linear(weight: Weight, bias: Tensor | None, device: torch.device, dtype: torch.dtype) -> nn.Module:
     if isinstance(weight, Adapted):
-        return _Unmerged(_linear(weight.base, bias, device, dtype), weight)
+        return _Unmerged(_linear(weight.base, None, device, dtype), weight, bias)
     if not isinstance(weight, Bnb4Bit):
         return _Decoding(weight, bias)
     layers, (rows, width) = bitsandbytes().nn, weight.shape
