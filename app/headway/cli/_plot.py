@@ -3,6 +3,7 @@
 import math
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from textwrap import wrap
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,8 @@ STYLE: dict[Any, Any] = {
     "font.size": 9,
     "text.parse_math": False,
     "text.usetex": False,
+    "legend.borderaxespad": 0,
+    "legend.borderpad": 0,
     "axes.edgecolor": GREY,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -70,6 +73,8 @@ def _draw_curves(axes: Axes, result: Progress, threshold: float) -> list[float]:
             axes.plot(times, values, color=colour, marker="o" if len(times) <= 64 else "", markersize=3, clip_on=False)
     axes.axhline(threshold, color=GREY, linestyle=":", linewidth=1)
     axes.set(ylim=(min(0, result.progress.min()), 1), yticks=[0, 0.5, 1], xmargin=0.02)
+    if len(times) == 1:
+        axes.set_xticks(times)
     axes.set_xlabel("frame" if result.timestamps is None else "seconds", color=GREY, labelpad=1)
     return np.interp(times, axes.get_xlim(), (0, INNER)).tolist()
 
@@ -110,14 +115,15 @@ def save_plot(evaluation: Evaluation, path: Path, limits: MediaLimits) -> None:
         write(LEFT, 0.58, f"{_short(evaluation.model.name, 40)}, judged by {evaluation.rule}", GREY)
         names = ["progress", "success"][: 1 + evaluation.model.has_success]
         lines = [*(Line2D([], [], color=COLOURS[name]) for name in names), Line2D([], [], color=GREY, linestyle=":")]
-        corner = (1 - RIGHT / width, 1 - 0.68 / height)
+        corner = (1 - RIGHT / width, 1 - 0.63 / height)
         figure.legend(lines, [*names, "threshold"], loc="lower right", bbox_to_anchor=corner, ncols=3, frameon=False)
         for at, (outcome, thumbnails) in enumerate(zip(outcomes, strips, strict=True)):
             x, down = at % columns * WIDTH + LEFT, HEADING + at // columns * HEIGHT + TITLE
             task = f":  {_short(outcome.rollout.task, 52)}" if outcome.rollout.task else ""
             write(x, down - 0.08, _short(outcome.name, 36, keep_end=True) + task, size=10)
             if not outcome.result:
-                write(x, down + 0.2, _short(f"Not scored. {outcome.error}", 125), RED)
+                for row, line in enumerate(wrap(printable(f"Not scored. {outcome.error}"), 105, max_lines=8), 1):
+                    write(x, down + 0.2 * row, line, RED)
                 continue
             final = getattr(outcome.result.summary, f"final_{evaluation.signal}")
             verdict, colour = ("pass", GREEN) if outcome.succeeded else ("fail", RED)

@@ -80,6 +80,8 @@ def _manifest(manifest: Path, task: str | None, goal: Path | None) -> Iterator[R
         raise ConfigError(f"{manifest} is not valid CSV ({error}). Look for a quote that is never closed.") from None
     if repeated := [name for name in COLUMNS if header.count(name) > 1]:
         raise ConfigError(f"{manifest} has more than one column named '{repeated[0]}'. Keep one.")
+    if not ({"task", "goal"} & set(header) or task or goal):
+        raise ConfigError(f"{manifest} has no column named 'task', only {header!s:.200}. Rename one, or give --task.")
     if not rows:
         raise ConfigError(f"{manifest} lists no videos under its header.")
 
