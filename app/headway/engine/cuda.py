@@ -16,14 +16,15 @@ class Cuda:
         torch.cuda.set_device(device)
         self.device = device
         self._capturing, self._copying = torch.cuda.Stream(), torch.cuda.Stream()
-        self.renew()
+        self._pool = torch.cuda.graph_pool_handle()
+        # Never dropped: destroying a graph can free the cuBLAS workspace that the others on its stream use.
+        self._graphs: list[torch.cuda.CUDAGraph] = []
 
     def renew(self) -> None:
-        """Return what the reference path or discarded graphs held. A pool whose graphs are gone cannot be reused."""
+        """Give back the memory that the reference path or a discarded runner held."""
         gc.collect()
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-        self._pool = torch.cuda.graph_pool_handle()
 
     def warm(self, work: Callable[[], Tensor | None]) -> Tensor | None:
         """Run `work` as `capture` will, so that what it compiles or allocates once stays out of the graphs."""
@@ -35,7 +36,7 @@ class Cuda:
         return result
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
-        graph = torch.cuda.CUDAGraph()
+        self._graphs.append(graph := torch.cuda.CUDAGraph())
         # Other threads may read memory statistics meanwhile.
         with unsplit_cublas(), torch.cuda.graph(graph, self._pool, self._capturing, capture_error_mode="thread_local"):
             work()

@@ -9,7 +9,7 @@ import heapq
 from dataclasses import dataclass, field
 
 from headway.engine.cache import Entry, SlotCache
-from headway.engine.jobs import Counters, Job
+from headway.engine.jobs import Counters, Job, Ticket
 from headway.engine.memory import Capacity
 from headway.media.frames import Frame
 from headway.models.backbone import MIN_COST, Backbone, Picture, Slots, Span
@@ -58,11 +58,14 @@ class Scheduler:
         self.backbone, self.capacity, self.counters = backbone, capacity, Counters()
         self._places: list[_Place] = []
         self._clock = 0.0
+        """The tokens that each client would have had by now, if all were served at once and equally."""
+        self._sharing: set[Ticket] = set()
         self.restart([])
 
     def restart(self, jobs: list[Job]) -> None:
         """Forget all that the pools hold. The waiting jobs and `jobs` resume at their first undelivered prompt."""
         self._states, self._features = SlotCache(self.capacity.slots), SlotCache(self.capacity.feature_slots)
+        self._blocked: _Place | None = None
         everyone = dict.fromkeys([*jobs, *(place.job for place in self._places)])
         self._places = [_Place(job, len(job.results)) for job in everyone if not job.future.done()]
 
@@ -80,16 +83,19 @@ class Scheduler:
         queue = sorted((self._next_pass(place).due, order, place) for order, place in enumerate(self._places))
         features: list[Entry] = []
         ended: list[list[Entry]] = []
-        admitting = True
+        # Short prompts hold memory only while their step is planned, which is when a long one asks for it.
+        if self._blocked and self._blocked in self._places:
+            self._admit(self._next_pass(self._blocked))
+        self._blocked = None
         while queue:
             _, order, place = heapq.heappop(queue)
             job, current = place.job, self._next_pass(place)
             if job.alone and step.jobs - {job}:
                 break
-            if current.entries is None and admitting:
-                current.entries = self._states.hold(current.keys, current.sizes)
+            if not self._blocked:
+                self._admit(current)
             if current.entries is None:
-                admitting = False  # Memory that comes free is kept for this one.
+                self._blocked = self._blocked or place  # Nothing that is due later may take memory before it.
                 continue
             if not self._advance(job, current, current.entries, step, budget, features):
                 break
@@ -105,6 +111,9 @@ class Scheduler:
             self._states.release(entries)
         self._tick(step)
         return step
+
+    def _admit(self, current: _Pass) -> None:
+        current.entries = current.entries or self._states.hold(current.keys, current.sizes)
 
     def _drop_abandoned(self) -> None:
         places, self._places = self._places, []
@@ -124,6 +133,7 @@ class Scheduler:
             sizes = [self.backbone.tokens(segment) for segment in prompt]
             start = max(self._clock, ticket.due)
             ticket.due = start + sum(size for key, size in zip(keys, sizes, strict=True) if not self._states.has(key))
+            self._sharing.add(ticket)
             place.current = _Pass(prompt, keys, sizes, start, ticket.due)
         return place.current
 
@@ -169,7 +179,10 @@ class Scheduler:
         return entries[0].slots
 
     def _tick(self, step: Step) -> None:
-        self._clock += step.cost / max(1, len(self._places))
+        self._clock += step.cost / max(1, len(self._sharing))
         self._places = [place for place in self._places if place.index < len(place.job.prompts)]
         self._clock = max(self._clock, min((self._next_pass(place).start for place in self._places), default=0))
+        if not self._places:
+            self._clock = max([self._clock, *(ticket.due for ticket in self._sharing)])
+        self._sharing = {ticket for ticket in self._sharing if ticket.due > self._clock}
         self.counters.steps += bool(step.spans)
