@@ -21,11 +21,8 @@ __all__ = ["SHAPES", "Shape", "generate"]
 SHARD_BYTES = 500_000_000
 
 
-def generate(folder: Path, shape: Shape, *, nf4: bool = True, seed: int = 0) -> Path:
-    """Write a self-contained checkpoint into `folder`, in OpenRAL's NF4 layout or the authors' bfloat16 one.
-
-    For one seed, the NF4 checkpoint is bitsandbytes' quantization of the bfloat16 one.
-    """
+def write_configuration(folder: Path, shape: Shape, *, nf4: bool = True) -> Path:
+    """Write every file of a checkpoint but its weights."""
     tokenizer = build_tokenizer(shape.vocab_size)
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer.save(str(folder / "tokenizer.json"))
@@ -36,7 +33,15 @@ def generate(folder: Path, shape: Shape, *, nf4: bool = True, seed: int = 0) -> 
         ("tokenizer_config.json", TOKENIZER_CONFIG),
     ):
         (folder / name).write_text(json.dumps(content, indent=2))
+    return folder
 
+
+def generate(folder: Path, shape: Shape, *, nf4: bool = True, seed: int = 0) -> Path:
+    """Write a self-contained checkpoint into `folder`, in OpenRAL's NF4 layout or the authors' bfloat16 one.
+
+    For one seed, the NF4 checkpoint is bitsandbytes' quantization of the bfloat16 one.
+    """
+    write_configuration(folder, shape, nf4=nf4)
     # The authors' layout is sharded, so a small model is cut in half: one of the two bytes of each weight.
     shard_bytes = SHARD_BYTES if nf4 else min(SHARD_BYTES, sum(parameter.count for parameter in parameters(shape)))
     write_shards(folder, stored_tensors(shape, nf4=nf4, seed=seed), shard_bytes)

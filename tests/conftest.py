@@ -1,8 +1,11 @@
 """Fixtures that many tests share. A server takes seconds to start, so use one of these wherever it will do."""
 
 import os
+import shutil
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tests run side by side, and small models gain nothing from more.
+if not shutil.which("nvidia-smi"):
+    os.environ["TRITON_INTERPRET"] = "1"  # It is read when Triton is first imported.
 
 from pathlib import Path
 

@@ -1,0 +1,163 @@
+"""The scheduler alone, against a stand-in device that checks every slot it is told to read."""
+
+import random
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from headway.engine.jobs import Job, Ticket
+from headway.engine.memory import Capacity, ladder
+from headway.engine.scheduler import Scheduler
+from headway.media.frames import Frame
+from headway.models.backbone import MIN_COST, Backbone
+from headway.models.prompt import Segment
+
+
+class Sizes:
+    tokens = Backbone.tokens
+
+    def frame_tokens(self, size):
+        return size[0]
+
+
+def prompt(task, *frames, tokens=40):
+    pictures = [Frame(repr(frame).encode(), (tokens, 1), None) for frame in frames]
+    return [Segment((task,) * 20), *(Segment((at,), picture, (0,), True) for at, picture in enumerate(pictures))]
+
+
+class Device:
+    """Remembers what was written to each slot."""
+
+    def __init__(self, step=256, slots=1000, features=None):
+        self.capacity = Capacity((step,), slots, features or 3 * slots)
+        self.scheduler, self.states, self.features = Scheduler(Sizes(), self.capacity), {}, {}
+
+    def add(self, *prompts, ticket=None):
+        job = Job(prompts, [0] * len(prompts), ticket or Ticket())
+        self.scheduler.add(job)
+        return job
+
+    def step(self):
+        step = self.scheduler.plan()
+        assert step.frame_cost <= step.cost <= self.capacity.step_tokens
+        assert len(step.reads) * MIN_COST <= step.cost
+        assert sum(len(slots) for span in step.spans for slots in span.slots) <= self.capacity.table
+        for frame, slots in step.pictures:
+            self.features |= {slot: (frame, at) for at, slot in enumerate(slots)}
+        cells = [
+            (index >= len(span.segments) - len(span.features), slot, (tuple(span.segments[: index + 1]), at))
+            for span in step.spans
+            for index, slots in enumerate(span.slots)
+            for at, slot in enumerate(slots)
+        ]
+        self.states |= {slot: content for new, slot, content in cells if new}
+        assert all(0 < slot <= self.capacity.slots and self.states[slot] == content for _, slot, content in cells)
+        for span in step.spans:
+            for segment, slots in zip(span.segments[-len(span.features) :], span.features, strict=True):
+                assert slots is None or all(self.features[s] == (segment.frame, at) for at, s in enumerate(slots))
+        for job, _ in step.completed:
+            job.deliver([np.zeros(1)])
+        return step
+
+    def steps_until(self, job):
+        for count in range(1, 2000):
+            self.step()
+            if job.future.done():
+                return count
+        raise AssertionError("the job starves")
+
+
+def labelling(task, steps=300):
+    return [prompt(task, *[(task, i * t // 3) for i in range(4)]) for t in range(steps)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_slot_read_holds_what_it_should_and_none_leaks(seed):
+    rng = random.Random(seed)
+    step = rng.choice([64, 128, 300])
+    device, jobs = Device(step, rng.randint(300, 700), rng.choice([step, 500])), []
+    for _ in range(60):
+        size = rng.choice([1, 8, 40])
+        clips = [[(size, rng.randrange(5)) for _ in range(rng.randint(1, 6))] for _ in range(rng.randint(1, 3))]
+        jobs.append(device.add(*(prompt(rng.randrange(3), *clip, tokens=size) for clip in clips)))
+        jobs[-1].alone = rng.random() < 0.1
+        if rng.random() < 0.2:
+            rng.choice(jobs).future.cancel()
+        if rng.random() < 0.6:
+            step = device.step()
+            assert len(step.jobs) < 2 or not any(job.alone for job in step.jobs)
+    for job in jobs:
+        device.steps_until(job)
+    whole_pool = [Segment((9,) * 50) for _ in range(device.capacity.slots // 50)]
+    whole_pool.append(Segment((9,) * (device.capacity.slots % 50)))
+    device.steps_until(device.add([segment for segment in whole_pool if segment.before]))
+
+
+def test_steps_are_full_while_work_waits():
+    device = Device()
+    device.add(*labelling(1))
+    assert all(device.step().cost > 256 - 42 for _ in range(20))
+
+
+def live_waits(device, pause):
+    live, waits = Ticket(), []
+    for t in range(12):
+        for _ in range(pause):
+            device.step()
+        waits.append(device.steps_until(device.add(prompt(2, "first", ("live", t)), ticket=live)))
+    return waits
+
+
+def test_a_live_frame_does_not_wait_behind_a_labelling_job():
+    device = Device(slots=3000)
+    job = device.add(*labelling(1))
+    assert live_waits(device, pause=1) == [1] * 12
+    assert not job.future.done()
+
+
+def test_behind_many_clips_a_live_frame_waits_no_longer_than_its_share():
+    device = Device(slots=3000)
+    for task in range(31):
+        device.add(prompt(100 + task, *[(task, at) for at in range(10)]))
+    waits = live_waits(device, pause=14)
+    assert max(waits) <= 42 * 32 / 256 + 1
+    assert waits.count(1) >= 10
+
+
+def test_a_newcomer_shares_equally_with_a_job_that_has_run_for_long():
+    device = Device()
+    old = device.add(*labelling(1, 900))
+    for t in range(60):
+        device.add(prompt(3, t))
+        device.step()
+    before, new = len(old.results), device.add(*labelling(2))
+    for _ in range(30):
+        device.step()
+    assert 0.8 < (len(old.results) - before) / len(new.results) < 1.25
+
+
+def test_a_long_prompt_is_not_starved_by_a_flood_of_short_ones():
+    device = Device(slots=1000)
+    long = device.add(prompt(1, *range(22)))
+    for t in range(30):
+        for client in range(3):
+            device.add(prompt(2, (client, t)))
+        device.step()
+    assert long.future.done()
+
+
+def test_work_whose_client_has_gone_is_dropped():
+    device = Device()
+    job = device.add(*labelling(1))
+    device.step()
+    job.future.cancel()
+    assert not device.step().spans
+    assert not device.scheduler.waiting
+
+
+@pytest.mark.parametrize(("quantum", "most"), [(64, 4096), (64, 1000), (257, 4096), (257, 64)])
+def test_the_ladder_wastes_little(quantum, most):
+    rungs = ladder(quantum, most)
+    assert (rungs[0], rungs[-1]) == (quantum, max(quantum, most // quantum * quantum))
+    assert all(0 < b - a <= max(quantum, a / 8) for a, b in pairwise(rungs))

@@ -1,0 +1,35 @@
+"""Models loaded in the test's own process."""
+
+import asyncio
+
+import torch
+
+from headway.config.models import ModelSpec
+from headway.engine.jobs import Job, Ticket
+from headway.engine.scheduler import Scheduler
+from headway.kernels.torch_ops import TorchOps
+from headway.media.frames import Frame
+from headway.models.loading import load
+
+
+def loaded(folder, cache, ops=None, device="cpu", dtype=torch.float32, family="robometer", **keys):
+    spec = ModelSpec(family=family, source=folder, **keys)
+    return load(spec, ops or TorchOps(), torch.device(device), dtype, cache, lambda doing: None, lambda nbytes: None)
+
+
+def frames_of(array):
+    return [Frame.of(pixels) for pixels in array]
+
+
+@torch.no_grad()
+def series(runner, capacity, query, frames):
+    """Score a clip alone, with empty caches."""
+
+    async def run(prompts):
+        scheduler, job = Scheduler(runner.backbone, capacity), Job(prompts, [0] * len(prompts), Ticket())
+        scheduler.add(job)
+        while scheduler.waiting:
+            runner.launch(scheduler.plan()).land()
+        return job.results
+
+    return asyncio.run(runner.family.series(run, query, frames))
