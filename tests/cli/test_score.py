@@ -31,8 +31,8 @@ def score(server, tmp_path, monkeypatch):
     for seed in range(10):
         np.save(f"{seed}.npy", noise(3, seed=seed))
 
-    def run(*arguments, status=0):
-        done = CliRunner().invoke(
+    def run(*arguments, status=0, charset="utf-8"):
+        done = CliRunner(charset).invoke(
             main, ["score", "--url", server.url, *SMALL, *map(str, arguments)], catch_exceptions=False
         )
         assert done.exit_code == status, done.output
@@ -110,6 +110,11 @@ def test_tasks_stay_text_in_the_csv_the_table_and_the_plot(score, tmp_path):
     assert "[red]:cat: $\\bad$ \\x1b[2J é" in done.stdout
     assert "<script>" not in (tmp_path / "out.svg").read_text()
     assert score("0.npy", "--task", " =1", "--csv", "-").stdout.splitlines()[1].startswith('"0.npy","\' =1"')
+
+
+def test_the_table_survives_an_output_that_is_not_utf8(score):
+    manifest("m.csv", [["video", "task"], ["0.npy", "打开"], ["1.npy", "é"]])
+    assert "  ??: " in score("m.csv", charset="cp1252").stdout
 
 
 def test_the_plot_has_the_frames_above_the_curves(score):

@@ -35,6 +35,7 @@ def score(server, tmp_path):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r").rstrip(),
         CLEAN.replace("/", "\\"),
+        CLEAN.replace("the ", "the\xa0"),
         SEMICOLONS,
         "sep=;\n" + SEMICOLONS,
         SEMICOLONS.replace(";", "\t"),

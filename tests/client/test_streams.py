@@ -99,7 +99,7 @@ def test_streams_survive_a_restart(tmp_path, generated, dinov2, connect_as):
         ("asyncio", {"mode": "sequence"}),
         ("blocking", {"model": "goal", "goal": FRAMES[-1, ..., ::-1], "channels": "bgr"}),
     ]
-    flags = "--api-key", "secret", "--max-upload-bytes", 10**6
+    flags = "--api-key", "secret", "--max-upload-bytes", 10**6, "--max-source-pixels", 10**5
     with serve(tmp_path, before, *flags, wait=False) as first:
         clients = [connect_as(kind, first.url, "secret") for kind, _ in cases]
         clients[0].wait_ready()
@@ -132,5 +132,7 @@ def test_streams_survive_a_restart(tmp_path, generated, dinov2, connect_as):
                     stranger.progress(large, TASK)
                 with pytest.raises(headway.Unauthorized):
                     stranger.stream(TASK).push(FRAMES[0])
+                with pytest.raises(headway.TooLarge):
+                    connect_as(kind, second.url, "secret", retry_seconds=0).stream(TASK).push(large)
                 with pytest.raises(headway.TooLarge):
                     connect_as(kind, second.url, "secret", retry_seconds=0).progress(large, TASK)

@@ -1,6 +1,7 @@
 """An evaluation as a picture: each rollout's curves under a strip of its frames."""
 
 import math
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from textwrap import wrap
@@ -102,7 +103,8 @@ def save_plot(evaluation: Evaluation, path: Path, limits: MediaLimits) -> None:
         strips = list(pool.map(lambda outcome: _thumbnails(outcome, limits), outcomes))
     columns = math.ceil(math.sqrt(len(outcomes) / 4))
     width, height = columns * WIDTH, HEADING + math.ceil(len(outcomes) / columns) * HEIGHT
-    with rc_context(STYLE):
+    with rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # One for each character, which shows as a box.
         figure = Figure((width, height), dpi=140 if columns < 3 else 90)
 
         def write(x: float, down: float, text: str, colour: str = "black", size: int = 9, align: str = "left") -> None:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import sys
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,8 @@ def _table(evaluation: Evaluation, tasks: bool, blocks: str) -> Table:
 
 
 def show_table(evaluation: Evaluation) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 10_000  # One line a rollout, for grep.

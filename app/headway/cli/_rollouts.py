@@ -98,7 +98,8 @@ def _manifest(manifest: Path, task: str | None, goal: Path | None) -> Iterator[R
             raise ConfigError(f"{where}: a cell runs over several rows. Look above for a quote that is never closed.")
         if not row.get("video"):
             raise ConfigError(f"{where} names no video. Fill in the cell, or delete the row.")
-        yield Rollout(located(row["video"]), row.get("task") or task, located(row["goal"]) if row.get("goal") else goal)
+        own = row.get("task", "").replace("\N{NO-BREAK SPACE}", " ")  # It looks like a space, but not to a model.
+        yield Rollout(located(row["video"]), own or task, located(row["goal"]) if row.get("goal") else goal)
 
 
 def find_rollouts(paths: Iterable[Path], task: str | None, goal: Path | None) -> list[Rollout]:

@@ -61,7 +61,7 @@ class AsyncClient:
             await transport.sleep(pause)
 
     async def progress(
-        self, source: Source, task: str | None = None, *, goal: Picture | None = None, **options: Any
+        self, /, source: Source, task: str | None = None, *, goal: Picture | None = None, **options: Any
     ) -> Progress:
         """Progress and success for each sampled frame of a rollout.
 
@@ -74,7 +74,7 @@ class AsyncClient:
             files = [*upload.parts(), *([] if goal is None else [("goal", ("upload", encode(goal)))])]
             return upload.restored(await self._call(Progress, "POST", "progress", **_form(checked, files)))
 
-    async def preference(self, a: Source, b: Source, task: str, **options: Any) -> PreferenceReply:
+    async def preference(self, /, a: Source, b: Source, task: str, **options: Any) -> PreferenceReply:
         """Which of two rollouts makes more progress: see `probability_a`. Both are sampled by the same `options`."""
         checked = parse(PreferenceOptions, {"task": task, **options})
         with ExitStack() as stack:
