@@ -22,6 +22,8 @@ function ticks(end, count) {
 export class Chart {
   #markers = new Map();
   #cursor;
+  #width;
+  #height;
 
   /** `figure`'s id names the series. */
   constructor(figure, rollouts, player) {
@@ -90,9 +92,6 @@ export class Chart {
     }
     this.#markers.set(rollout, shape(group, "circle", { class: "marker", r: 5 }));
   }
-
-  #width;
-  #height;
 
   get #end() {
     return this.player.end || 1;

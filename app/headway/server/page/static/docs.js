@@ -6,22 +6,14 @@ const spec = await (await fetch("openapi.json")).json();
 for (const operation of Object.values(spec.paths).flatMap(Object.values)) {
   const form = operation.requestBody?.content["multipart/form-data"];
   for (const field of Object.values(form?.schema.properties ?? {})) {
-    if (!("default" in field)) field.example = "";
+    if (!("default" in field)) field.example = field.type === "array" ? [] : "";
   }
-}
-
-function withoutEmptyFields(request) {
-  if (request.body instanceof FormData) {
-    const filled = [...request.body].filter(([, value]) => value !== "");
-    request.body = new FormData();
-    for (const [name, value] of filled) request.body.append(name, value);
-  }
-  return request;
 }
 
 document.documentElement.classList.toggle("dark-mode", matchMedia("(prefers-color-scheme: dark)").matches);
 SwaggerUIBundle({
   spec: { ...spec, servers: [{ url: new URL(".", location).href }] },
   dom_id: "#docs",
-  requestInterceptor: withoutEmptyFields,
+  // Without its "Send empty value" boxes, which start ticked, it leaves empty fields out.
+  plugins: [() => ({ components: { ParameterIncludeEmpty: () => null } })],
 });

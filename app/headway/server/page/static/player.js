@@ -19,9 +19,8 @@ export class Player extends EventTarget {
   constructor(viewer) {
     super();
     Object.assign(this, { viewer, video: $("video", viewer), scrubber: $("#scrubber", viewer) });
-    // A browser that can decode only the sound reports no error, and a width of 0.
-    this.video.onloadeddata = () => this.#loaded(this.video.videoWidth > 0);
-    this.video.onerror = () => this.#loaded(false);
+    this.video.onloadedmetadata = () => this.#open();
+    this.video.onerror = () => this.#picture(false);
     this.video.onclick = $("#play", viewer).onclick = () => (this.#animation ? this.#pause() : this.#play());
     this.scrubber.oninput = () => this.scrub(this.scrubber.valueAsNumber);
     this.scrubber.onkeydown = (event) => this.#step(event);
@@ -35,7 +34,6 @@ export class Player extends EventTarget {
     if (selected !== this.#rollout) {
       this.#pause();
       this.#rollout = selected;
-      this.#origin = null;
       this.#picture(true);
       display(this.video, selected?.file);
       fill(this.viewer, { "#showing": selected?.file.name });
@@ -57,13 +55,19 @@ export class Player extends EventTarget {
     fill(this.viewer, { "#clock": `${this.time.toFixed(1)} / ${this.end.toFixed(1)} s` });
   }
 
-  #loaded(playable) {
-    this.#origin = playable ? this.video.currentTime : null;
-    this.#picture(playable);
-    this.scrub(this.time);
+  #open() {
+    // A browser that can decode only the sound reports no error.
+    if (!this.video.videoWidth) return this.#picture(false);
+    // A file's own clock need not start at 0, and only its first frame tells where it does.
+    this.video.requestVideoFrameCallback((_, { mediaTime }) => {
+      this.#origin = mediaTime;
+      this.scrub(this.time);
+    });
+    this.video.currentTime = NUDGE;
   }
 
   #picture(shown) {
+    this.#origin = null;
     this.video.hidden = !shown;
     $("#no-picture", this.viewer).hidden = shown;
   }
