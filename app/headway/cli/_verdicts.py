@@ -16,6 +16,7 @@ from headway.errors import ConfigError, HeadwayError, Unauthorized, Unavailable
 from headway.schema import ModelInfo
 
 CONFIDENCE = 0.95
+NOT_REACHED = HeadwayError("The run stopped before it was scored.", "not_scored")
 Signal = Literal["success", "progress"]
 
 
@@ -75,8 +76,7 @@ class Evaluation:
             raise ConfigError(f"Model '{model.name}' has no success output. Use --judge-by progress.")
         self.model, self.options, self.threshold = model, options, threshold
         self.signal = signal or ("success" if model.has_success else "progress")
-        unscored = HeadwayError("The run stopped before it was scored.", "not_scored")
-        self.outcomes = [Outcome(rollout, error=unscored) for rollout in rollouts]
+        self.outcomes = [Outcome(rollout, error=NOT_REACHED) for rollout in rollouts]
 
     @property
     def rule(self) -> str:

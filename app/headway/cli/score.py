@@ -155,7 +155,7 @@ def score(
     from rich.console import Console
 
     from headway.cli._report import printable
-    from headway.cli._verdicts import Evaluation
+    from headway.cli._verdicts import NOT_REACHED, Evaluation
     from headway.client.scorer import open_scorer
 
     evaluation, console, status = None, Console(stderr=True), 0
@@ -177,8 +177,8 @@ def score(
         raise SystemExit(status)
     faults = _deliver(evaluation, settings, json, csv, plot)
     if failed := [outcome for outcome in evaluation.outcomes if outcome.error]:
-        faults.append(f"{len(failed)} of {len(rollouts)} could not be scored, and count for nothing in the rate:")
-        faults += (f"  {outcome.name}: {outcome.error}" for outcome in failed)
+        faults.append(f"{len(failed)} of {len(rollouts)} could not be scored, and count for nothing in the rate.")
+        faults += (f"  {outcome.name}: {outcome.error}" for outcome in failed if outcome.error is not NOT_REACHED)
     for fault in faults:
         click.echo(printable(fault), err=True)
     raise SystemExit(status or int(bool(faults)))
