@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -29,9 +29,10 @@ class ControlVector:
     def __post_init__(self) -> None:
         if bad := [layer for layer, direction in self.directions.items() if not np.isfinite(direction).all()]:
             raise CheckpointError(f"direction.{bad[0]} has NaN or infinity, in its file or once it is scaled.")
-        if len(shapes := {direction.shape for direction in self.directions.values()}) != 1:
-            found = "differ in width" if shapes else "are absent"
-            raise CheckpointError(f"The control vector's directions {found}. It needs some, all for one model.")
+        if not any(map(len, self.directions.values())):
+            raise CheckpointError("The control vector has no direction, or none in the layers that were chosen.")
+        if len({direction.shape for direction in self.directions.values()}) > 1:
+            raise CheckpointError("The control vector's directions differ in width, so they are not for one model.")
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -57,8 +58,8 @@ class ControlVector:
         with np.errstate(all="ignore"):
             return replace(self, directions={at: x * np.float32(strength) for at, x in self.directions.items()})
 
-    def within(self, layers: range) -> Self:
-        return replace(self, directions={at: x for at, x in self.directions.items() if at in layers})
+    def within(self, spans: Sequence[range]) -> Self:
+        return replace(self, directions={at: x for at, x in self.directions.items() if any(at in s for s in spans)})
 
     def write(self, path: Path) -> None:
         with staged(path) as draft:
@@ -81,4 +82,4 @@ class ControlVector:
             )
         table = np.zeros((layers, width), np.float32)
         table[list(self.directions)] = list(self.directions.values())
-        return Entry(table.shape, "F32", {}, lambda _: torch.from_numpy(table), hashlib.sha256(table.data).hexdigest())
+        return Entry.of(torch.from_numpy(table))

@@ -62,7 +62,7 @@ class GgufModel:
         if len(self.paths) > len(files):
             files.append(vision := read_gguf(self.paths[-1]))
             self.fields = vision.fields | self.fields
-            if not self._has_vision:
+            if not self.has_vision:
                 raise CheckpointError(f"{self.paths[-1]} is not a Qwen3-VL mmproj. Name the right one as `mmproj`.")
         self._stored = {name: entry for file in files for name, entry in file.entries.items()}
         self.documents: dict[str, Callable[[], dict[str, Any]]] = {
@@ -73,7 +73,7 @@ class GgufModel:
         """Makes each of transformers' files from the metadata."""
 
     @property
-    def _has_vision(self) -> bool:
+    def has_vision(self) -> bool:
         return self.fields.get("clip.projector_type") == "qwen3vl_merger"
 
     def _field(self, key: str) -> Any:
@@ -97,7 +97,7 @@ class GgufModel:
         modules: dict[str, str] = {}
         if self.architecture in TEXT_ARCHITECTURES:
             modules |= text_modules(self.architecture, self._field(f"{self.architecture}.block_count"))
-        if self._has_vision:
+        if self.has_vision:
             modules |= vision_modules(self._field("clip.vision.block_count"), self._taps)
             first, second = stored.get(PATCHES), stored.get(f"{PATCHES}.1")
             if first and second and first.shape == second.shape:
@@ -112,7 +112,7 @@ class GgufModel:
                 f"{self.path} has the architecture {self.architecture}. Of GGUF, Headway serves qwen3vl: name the "
                 "text model's file."
             )
-        if not self._has_vision:
+        if not self.has_vision:
             found = ", ".join(path.name for path in self._beside) or "none"
             raise CheckpointError(f"{self.path} needs its vision half. Set `mmproj` to that file (beside it: {found}).")
         marks = {"image": "<|image_pad|>", "vision_start": "<|vision_start|>", "vision_end": "<|vision_end|>"}

@@ -38,12 +38,15 @@ def choose(skeleton: nn.Module, entries: Entries, min_weights: int) -> set[str]:
     """The Linears to pack."""
     verify(skeleton, entries)
     if formats := sorted({entry.format for entry in entries.values() if entry.packed}):
-        raise CheckpointError(f"The source is already quantized ({', '.join(formats)}). Remove `quantize`.")
+        raise CheckpointError(
+            f"The source is already quantized ({', '.join(formats)}). "
+            "Serve it without `quantize`, or quantize the full-precision original."
+        )
     sizes = {name: math.prod(entries[name].shape) for name in linear_weights(skeleton)}
     if max(sizes.values()) < min_weights:
         raise CheckpointError(
-            f"Nothing would be packed: quantize_min_weights is {min_weights:,} and the largest Linear has "
-            f"{max(sizes.values()):,} weights. Lower it, or remove `quantize`."
+            f"Nothing would be packed: the largest Linear has {max(sizes.values()):,} weights, under the minimum of "
+            f"{min_weights:,}. Lower `quantize_min_weights` in models.yaml, or --min-weights on the command line."
         )
     return {name for name, size in sizes.items() if size >= min_weights}
 

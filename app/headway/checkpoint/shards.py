@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -96,3 +97,5 @@ def write_weights(folder: Path, weights: Iterable[tuple[str, Weight]]) -> None:
     if shard:
         flush()
     (folder / INDEX).write_text(json.dumps({"metadata": {}, "weight_map": files}, indent=1))
+    for name in set(files.values()):  # The library makes them private, and a server may run as another user.
+        shutil.copymode(folder / INDEX, folder / name)

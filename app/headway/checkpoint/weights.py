@@ -91,6 +91,11 @@ class Entry:
     def plain(cls, stored: Stored) -> Entry:
         return cls(stored.shape, stored.dtype, {"": stored})
 
+    @classmethod
+    def of(cls, values: Tensor) -> Entry:
+        """Of float32 values that no file holds."""
+        return cls(tuple(values.shape), "F32", {}, lambda _: values, digest({"": values}).hex())
+
     @property
     def packed(self) -> bool:
         return self.format[0].islower()
