@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from dataclasses import asdict
+from types import ModuleType
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
@@ -23,8 +23,17 @@ WRAPPER = "base_model.model."
 HARMLESS = re.compile(
     "auto_mapping|base_model_name_or_path|revision|task_type|inference_mode|peft_version|runtime_config|bias"
     "|target_modules|exclude_modules|layers_to_transform|layers_pattern|lora_dropout|eva_config|ensure_weight_tying"
+    "|megatron_core|qalora_group_size"
 )
-"""Fields that describe the training, or only choose which tensors are saved."""
+"""Fields that describe the training, choose which tensors are saved, or need another to be switched on."""
+
+
+def _peft() -> ModuleType:
+    """The library takes seconds to import, and most adapters leave it no question to answer."""
+    bitsandbytes()  # peft would import it otherwise.
+    import peft
+
+    return peft
 
 
 class _Lora(BaseModel):
@@ -42,11 +51,11 @@ class _Lora(BaseModel):
     init_lora_weights: Literal[True, False, "gaussian", "eva", "orthogonal"] = True
 
     def rank_and_scale(self, module: str) -> tuple[int, float]:
-        from peft.utils.other import get_pattern_key
-
         def chosen(patterns: dict[re.Pattern[str], Any], default: Any) -> Any:
             by_text = {pattern.pattern: value for pattern, value in patterns.items()}
-            return by_text.get(get_pattern_key(list(by_text), module), default)
+            return (
+                by_text.get(_peft().utils.other.get_pattern_key(list(by_text), module), default) if by_text else default
+            )
 
         rank, alpha = chosen(self.rank_pattern, self.r), chosen(self.alpha_pattern, self.lora_alpha)
         return rank, alpha / (math.sqrt(rank) if self.use_rslora else rank)
@@ -54,18 +63,15 @@ class _Lora(BaseModel):
 
 def _settings(source: Source) -> _Lora:
     """Any other option that is switched on changes what PEFT computes, so it is refused."""
-    bitsandbytes()  # peft would import it otherwise.
-    from peft import LoraConfig
-
     fields = {name: value for name, value in source.read(CONFIG).items() if value is not None}
     problem = f"{source.folder / CONFIG} describes a variant that Headway does not serve"
     try:
         lora = _Lora.model_validate(fields)
     except ValidationError as error:
         raise CheckpointError(f"{problem}: {explain(error)}.") from None
-    defaults = asdict(LoraConfig())
     for name, value in fields.items():
-        if value and value != defaults.get(name) and name not in _Lora.model_fields and not HARMLESS.fullmatch(name):
+        unknown = value and name not in _Lora.model_fields and not HARMLESS.fullmatch(name)
+        if unknown and value != getattr(_peft().LoraConfig(), name, None):
             raise CheckpointError(f"{problem}: {name}: {value}. Merge it into its base with PEFT.")
     return lora
 

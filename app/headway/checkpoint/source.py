@@ -47,7 +47,7 @@ class Source:
 
 
 def _local(path: Path, mmproj: Path | None) -> Source:
-    only_gguf = any(path.glob("*.gguf")) and not any(path.glob("model*.safetensors*"))
+    only_gguf = any(path.glob("*.gguf")) and not any(path.glob("*model*.safetensors*"))
     if only_gguf or (path.suffix == ".gguf" and path.is_file()):
         from headway.checkpoint.gguf_model import GgufModel, only_model
 

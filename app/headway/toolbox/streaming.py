@@ -57,19 +57,22 @@ def streamed(family: Family, entries: Entries, digest: str = "") -> Model:
 
 
 @torch.no_grad()
-def score(model: Model, case: Case) -> Scores:
-    """Through the engine's own scheduler and forward."""
+def readouts(model: Model, prompts: Sequence[Prompt]) -> list[list[Floats]]:
+    """Through the engine's own scheduler and forward, with just the memory that these prompts need."""
     backbone = model.family.backbone
+    sizes = [list(map(backbone.tokens, prompt)) for prompt in prompts]
+    step = max(STEP_TOKENS, *map(max, sizes))
+    slots = max(step, *map(sum, sizes))
+    capacity = Capacity((step,), slots, slots)
+    runner, scheduler = Runner(model, TorchOps(), capacity, None), Scheduler(backbone, capacity)
+    scheduler.add(job := Job(prompts, list(map(sum, sizes)), Ticket()))
+    while scheduler.waiting:
+        runner.launch(scheduler.plan()).land()
+    return job.results
 
+
+def score(model: Model, case: Case) -> Scores:
     async def run(prompts: Sequence[Prompt]) -> list[list[Floats]]:
-        sizes = [list(map(backbone.tokens, prompt)) for prompt in prompts]
-        step = max(STEP_TOKENS, *map(max, sizes))
-        slots = max(step, *map(sum, sizes))
-        capacity = Capacity((step,), slots, slots)
-        runner, scheduler = Runner(model, TorchOps(), capacity, None), Scheduler(backbone, capacity)
-        scheduler.add(job := Job(prompts, list(map(sum, sizes)), Ticket()))
-        while scheduler.waiting:
-            runner.launch(scheduler.plan()).land()
-        return job.results
+        return readouts(model, prompts)
 
     return asyncio.run(model.family.series(run, *case.request(model.family)))

@@ -28,6 +28,10 @@ def pieces(entry: Entry) -> Iterator[Tensor]:
 
 
 def equal_values(a: Entry, b: Entry) -> bool:
+    if len(a.shape) > 1 and a.shape[0]:  # One row settles it for nearly all that differ.
+        first, second = (rows_of(entry.load(mapped=True), torch.tensor([0])).float() for entry in (a, b))
+        if not torch.equal(first, second):
+            return False
     return all(torch.equal(x, y) for x, y in zip(pieces(a), pieces(b), strict=True))
 
 
@@ -66,9 +70,7 @@ def read_rows(name: str, entry: Entry, spans: Sequence[range]) -> dict[int, list
     if (last := max(span[-1] for span in spans)) >= (count := entry.shape[0] if entry.shape else 0):
         raise CheckpointError(f"{name} has {count:,} rows, so there is no row {last:,}.")
     if (asked := sum(map(len, spans)) * math.prod(entry.shape[1:])) > MOST_VALUES:
-        raise CheckpointError(
-            f"Those rows hold {asked:,} values, and at most {MOST_VALUES:,} are printed. Ask for fewer."
-        )
+        raise CheckpointError(f"Those rows hold {asked:,} values, past the limit of {MOST_VALUES:,}. Ask for fewer.")
     ids = [row for span in spans for row in span]
     values = rows_of(entry.load(mapped=True), torch.tensor(ids))
     return dict(zip(ids, values.reshape(len(ids), -1).double().tolist(), strict=True))
