@@ -10,10 +10,10 @@ from functools import cache
 
 import numpy as np
 import torch
-from bitsandbytes.functional import QuantState, quantize_4bit, quantize_blockwise
 
 from benchmarks.synthetic.parameters import Parameter, parameters
 from benchmarks.synthetic.shapes import TEXT_THETA, VISION_THETA, Shape
+from headway.checkpoint.bnb import bitsandbytes
 
 Tensors = dict[str, torch.Tensor]
 
@@ -48,8 +48,8 @@ def draw_packed(parameter: Parameter, seed: int) -> Tensors:
         picks = _picks(parameter, seed)
         codes, scales = codes.view(POOL_BLOCKS, -1).index_select(0, picks).view(-1, 1), pool.absmax[picks]
         offset = scales.mean()
-        absmax, nested = quantize_blockwise(scales - offset, blocksize=NESTED_BLOCK)
-        state = QuantState(
+        absmax, nested = bitsandbytes().functional.quantize_blockwise(scales - offset, blocksize=NESTED_BLOCK)
+        state = bitsandbytes().functional.QuantState(
             absmax=absmax,
             shape=parameter.size,
             code=pool.code,
@@ -60,7 +60,9 @@ def draw_packed(parameter: Parameter, seed: int) -> Tensors:
             state2=nested,
         )
     else:
-        codes, state = quantize_4bit(draw(parameter, seed), blocksize=BLOCK, quant_type="nf4", compress_statistics=True)
+        codes, state = bitsandbytes().functional.quantize_4bit(
+            draw(parameter, seed), blocksize=BLOCK, quant_type="nf4", compress_statistics=True
+        )
     # Cloned because safetensors refuses tensors that share memory, as the code tables do.
     extras = {f"{parameter.name}.{key}": value.clone() for key, value in state.as_dict(packed=True).items()}
     return {parameter.name: codes, **extras}
@@ -81,7 +83,7 @@ def _pool(mean: float, std: float, seed: int) -> torch.Tensor:
 
 @cache
 def _packed_pool(mean: float, std: float, seed: int) -> tuple[torch.Tensor, QuantState]:
-    return quantize_4bit(_pool(mean, std, seed), blocksize=BLOCK, quant_type="nf4")
+    return bitsandbytes().functional.quantize_4bit(_pool(mean, std, seed), blocksize=BLOCK, quant_type="nf4")
 
 
 def _random(name: str, seed: int) -> np.random.Generator:

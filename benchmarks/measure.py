@@ -1,0 +1,75 @@
+"""What a benchmark run is made of: its setting, its rows, and how one thing is timed."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+import yaml
+
+from benchmarks.generate import Shape
+from headway.config.models import ModelSpec
+
+T = TypeVar("T")
+HEADWAY = "Headway"
+
+
+@dataclass(frozen=True)
+class Bench:
+    checkpoint: Path
+    device: torch.device
+    dtype: torch.dtype
+    repeats: int
+    scratch: Path
+    shape: Shape
+
+    @property
+    def gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    def model(self, **keys: Any) -> dict[str, Any]:
+        dtype = str(self.dtype).removeprefix("torch.")
+        # Random weights amplify rounding more than trained ones, and speed is what is measured here.
+        own = {"family": "robometer", "source": str(self.checkpoint), "device": str(self.device), "dtype": dtype}
+        return own | {"golden_tolerance": 0.12} | keys
+
+    def spec(self, **keys: Any) -> ModelSpec:
+        return ModelSpec.model_validate(self.model(**keys))
+
+    def config(self, **keys: Any) -> Path:
+        path = self.scratch / "models.yaml"
+        path.write_text(yaml.safe_dump({"models": {"bench": self.model(**keys)}}))
+        return path
+
+    def milliseconds(self, fresh: Callable[[], T], run: Callable[[T], object], repeats: int | None = None) -> float:
+        """The median time of `run` on new input each time, after one run to warm up. Making the input is not timed."""
+        times = []
+        for _ in range(1 + (repeats or self.repeats)):
+            given = fresh()
+            self._wait()
+            began = time.perf_counter()
+            run(given)
+            self._wait()
+            times.append(1000 * (time.perf_counter() - began))
+        return statistics.median(times[1:])
+
+    def _wait(self) -> None:
+        if self.gpu:
+            torch.cuda.synchronize(self.device)
+
+
+@dataclass
+class Row:
+    name: str
+    values: dict[str, float] = field(default_factory=dict)
+    """Headway's, and those that it is compared with. Lower is better."""
+    unit: str = "ms"
+    notes: dict[str, Any] = field(default_factory=dict)
+
+    def line(self) -> str:
+        own = self.values[HEADWAY]
+        others = [f"{name} {value:,.4g} ({value / own:.2f}x)" for name, value in self.values.items() if name != HEADWAY]
+        return f"| {self.name} | {own:,.4g} {self.unit} | {'; '.join(others)} |"

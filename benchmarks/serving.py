@@ -1,0 +1,113 @@
+"""Whole requests against a real server process, and its start."""
+
+import asyncio
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+
+from benchmarks import inputs
+from benchmarks.driver import driven
+from benchmarks.forward import ONE_CLIP, SMALL, Workload
+from benchmarks.measure import HEADWAY, Bench, Row
+
+CLIENTS = 32
+
+
+def command(bench: Bench, *arguments: object) -> None:
+    """Run `headway` with the benchmark's model."""
+    line = [sys.executable, "-m", "headway", *map(str, arguments)]
+    subprocess.run(line, env=_environment(bench), cwd=bench.scratch, check=True, capture_output=True)
+
+
+def _environment(bench: Bench) -> dict[str, str]:
+    return {**os.environ, "HEADWAY_CACHE_DIR": str(bench.scratch), "HEADWAY_GOLDEN_INTERVAL": "1e6"}
+
+
+@dataclass
+class Server:
+    url: str
+    http: httpx.Client
+    seconds_to_ready: float
+
+    def post(self, route: str, files: dict[str, bytes], **fields: Any) -> dict[str, Any]:
+        return self.http.post(route, files=files, data=fields).raise_for_status().json()
+
+
+@contextmanager
+def served(bench: Bench) -> Iterator[Server]:
+    """A server with a recorded golden and warm caches."""
+    bench.config(golden="golden.json")
+    if not (bench.scratch / "golden.json").exists():
+        command(bench, "golden", "record")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    url, began = f"http://127.0.0.1:{port}", time.perf_counter()
+    line = [sys.executable, "-m", "headway", "serve", "--port", str(port)]
+    with (
+        (bench.scratch / "server.log").open("w") as log,
+        subprocess.Popen(line, env=_environment(bench), cwd=bench.scratch, stdout=log, stderr=log) as process,
+        httpx.Client(base_url=url, timeout=None, trust_env=False) as http,
+    ):
+        try:
+            state = "loading"
+            while state == "loading" and process.poll() is None:
+                time.sleep(0.05)
+                with suppress(httpx.ConnectError):
+                    state = http.get("/health").json()["models"]["bench"]["state"]
+            if state != "ready":
+                raise RuntimeError((bench.scratch / "server.log").read_text())
+            yield Server(url, http, time.perf_counter() - began)
+        finally:
+            process.kill()
+
+
+def _one_array(bench: Bench, server: Server) -> Row:
+    pairs = []
+    for _ in range(1 + 3 * bench.repeats):
+        files, fields = {"frames": inputs.npy(inputs.pixels(10, SMALL))}, {"task": inputs.task()}
+        request = server.http.build_request("POST", "/progress", files=files, data=fields)
+        began = time.perf_counter()
+        timings = server.http.send(request).raise_for_status().json()["timings"]
+        pairs.append((1000 * (time.perf_counter() - began), timings["forward_ms"]))
+    whole, forward = map(statistics.median, zip(*pairs[1:], strict=True))
+    notes = {"ms over the forward": statistics.median(a - b for a, b in pairs[1:])}
+    return Row(f"HTTP request with a `.npy`, {ONE_CLIP}", {HEADWAY: whole, "its forward": forward}, notes=notes)
+
+
+def _many_videos(bench: Bench, server: Server, each: int) -> float:
+    """Milliseconds for each video. They have 32 frames of 240x240, like the authors', and sample to 10."""
+    videos = [
+        inputs.video(bench.scratch / "clip.mp4", 32, (240, 240)).read_bytes() for _ in range(CLIENTS * (1 + each))
+    ]
+
+    async def client(http: httpx.AsyncClient, own: list[bytes]) -> None:
+        for video in own:
+            (await http.post("/progress", files={"video": video}, data={"task": inputs.task()})).raise_for_status()
+
+    async def crowd(videos: list[bytes]) -> float:
+        async with httpx.AsyncClient(base_url=server.url, timeout=None, trust_env=False) as http:
+            began = time.perf_counter()
+            await asyncio.gather(*(client(http, videos[at::CLIENTS]) for at in range(CLIENTS)))
+            return 1000 * (time.perf_counter() - began) / len(videos)
+
+    asyncio.run(crowd(videos[:CLIENTS]))  # Starts the decoder processes.
+    return asyncio.run(crowd(videos[CLIENTS:]))
+
+
+def rows(bench: Bench) -> Iterator[Row]:
+    with driven(bench) as driver:
+        alone = bench.milliseconds(Workload(CLIENTS, 10, SMALL).fresh, driver.score, None if bench.gpu else 1)
+    with served(bench) as server:
+        yield _one_array(bench, server)
+        values = {HEADWAY: _many_videos(bench, server, 8 if bench.gpu else 1), "the forward alone": alone / CLIENTS}
+        yield Row(f"{CLIENTS} HTTP clients posting videos, for each video", values)
+        yield Row("process start to ready", {HEADWAY: server.seconds_to_ready}, "s")
