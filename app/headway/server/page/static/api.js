@@ -5,7 +5,9 @@ const KEY = "headway-key";
 export const hasKey = () => sessionStorage.getItem(KEY) !== null;
 
 /** A header holds bytes, so the key is kept as its UTF-8. */
-export const setKey = (key) => sessionStorage.setItem(KEY, String.fromCharCode(...new TextEncoder().encode(key.trim())));
+export function setKey(key) {
+  sessionStorage.setItem(KEY, String.fromCharCode(...new TextEncoder().encode(key.trim())));
+}
 
 /** XMLHttpRequest, since fetch cannot tell how much of an upload has gone. */
 function call(method, route, { body, signal, onUpload } = {}) {
@@ -18,7 +20,7 @@ function call(method, route, { body, signal, onUpload } = {}) {
     if (onUpload) request.upload.onprogress = (event) => onUpload(event.loaded / event.total);
     request.onload = () => {
       if (request.status === 200 && request.response) resolve(request.response);
-      else fail(request.response?.detail ?? `The answer was HTTP ${request.status}, and not Headway’s. Check the proxy.`);
+      else fail(request.response?.detail ?? `Something other than Headway answered, with HTTP ${request.status}.`);
     };
     request.onerror = () => fail("The connection to the server failed. Check that it is running.");
     request.onabort = () => fail("Cancelled.");
