@@ -55,6 +55,8 @@ async def preference(request: Request, state: Shared) -> PreferenceReply:
     async with read_form(request, state) as form:
         options = form.options(PreferenceOptions, FILES)
         readers = [rollout(state.engine, form, options, suffix) for suffix in ("_a", "_b")]
+        if "goal" in (served := state.engine.served(options.model)).kind.needs:
+            raise RequestError(f"'{served.name}' cannot compare rollouts. Use a robometer model.", "not_supported")
         reply = await while_connected(request, _compare(await state.engine.session(options), *readers))
     state.metrics.observe(reply.model, reply.timings)
     return reply
