@@ -7,6 +7,7 @@ from a small pool: bitsandbytes packs each block on its own, so packing the pool
 import zlib
 from collections.abc import Iterator
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -82,7 +83,7 @@ def _pool(mean: float, std: float, seed: int) -> torch.Tensor:
 
 
 @cache
-def _packed_pool(mean: float, std: float, seed: int) -> tuple[torch.Tensor, QuantState]:
+def _packed_pool(mean: float, std: float, seed: int) -> tuple[torch.Tensor, Any]:
     return bitsandbytes().functional.quantize_4bit(_pool(mean, std, seed), blocksize=BLOCK, quant_type="nf4")
 
 
