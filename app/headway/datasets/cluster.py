@@ -1,0 +1,124 @@
+"""The labeller on Ray Data, which spreads the episodes and gives a dead worker's to another."""
+
+import asyncio
+import logging
+import os
+import pickle
+import secrets
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from headway.datasets.episodes import Episode
+from headway.datasets.labeller import Event, Labeller, Recipe
+from headway.datasets.location import Location
+from headway.datasets.pacing import Backend, open_backend
+from headway.errors import ConfigError, HeadwayError, Unavailable
+
+LOCAL = "local"
+
+
+class _Worker:
+    """One engine, on an event loop of its own so that Ray's threads can share it. Rows hold pickles."""
+
+    def __init__(self, backend: Backend, location: Location, recipe: Recipe) -> None:
+        self._backend, self._location, self._recipe = backend, location, recipe
+        self._loop, self._stack = asyncio.new_event_loop(), AsyncExitStack()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._labeller = asyncio.run_coroutine_threadsafe(self._open(), self._loop)
+
+    async def _open(self) -> Labeller:
+        scorer = await self._stack.enter_async_context(open_backend(self._backend))
+        return Labeller(scorer, self._recipe, self._backend.settings)
+
+    def _events(self, episode: Episode | None) -> list[Event]:
+        labeller = self._labeller.result()
+        if episode is None:
+            return [labeller.scorer.model]
+        root = self._location.fetch([episode.file])
+        if not root.is_dir():
+            raise ConfigError(f"A worker cannot see {root}. Mount the dataset there on every node, or use its hub id.")
+        self._recipe.check(labeller.scorer.model)
+        result = asyncio.run_coroutine_threadsafe(labeller.label(root, episode), self._loop).result()
+        return [labeller.scorer.model, result]
+
+    def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
+        try:
+            return {"events": pickle.dumps(self._events(pickle.loads(row["episode"])))}
+        except HeadwayError as error:
+            return {"events": pickle.dumps([error])}
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[Any]:
+    """Ray, on the cluster at `address`, or on a new one that listens on loopback and calls nobody."""
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if address == LOCAL:
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On any system, 0 means loopback. Read on import.
+        os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))  # Others may share this host.
+    import ray
+    import ray.data
+    from ray._private.node import Node
+
+    try:
+        # With the dashboard and usage stats off, Ray's API server still asks three clouds' metadata services where it
+        # runs. Nothing here needs that process, and no setting leaves it out.
+        with patch.object(Node, "start_api_server"):
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, include_dashboard=False)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise Unavailable(f"Cannot use Ray at {address}: {error}") from None
+    try:
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars = context.print_on_execution_start = False
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
+        yield ray
+    except ray.exceptions.RayError as error:
+        raise Unavailable(f"The Ray job failed: {error}") from None
+    finally:
+        ray.shutdown()
+
+
+def label_on_ray(
+    address: str,
+    workers: int | None,
+    backend: Backend,
+    location: Location,
+    recipe: Recipe,
+    episodes: Sequence[Episode],
+    jobs: int,
+    take: Callable[[Event], None],
+) -> None:
+    """As `label_here`, with an engine on each GPU of the cluster, or where it has none on `workers` cores."""
+    config = backend.settings.config or (Path("models.yaml") if Path("models.yaml").exists() else None)
+    paths = {"config": config and config.absolute(), "cache_dir": backend.settings.cache_dir.absolute()}
+    backend = replace(backend, settings=backend.settings.model_copy(update=paths))
+    with _connected(address) as ray:
+        resources = ray.cluster_resources()
+        gpus = int(resources.get("GPU", 0))
+        room = gpus or int(resources.get("CPU", 0))
+        if (workers := workers or gpus or 1) > room:
+            raise ConfigError(f"{workers} workers need a {'GPU' if gpus else 'core'} each, and the cluster has {room}.")
+        # The first row only asks which weights there are, so that the wrong ones are refused before any work.
+        rows = [{"episode": pickle.dumps(episode)} for episode in (None, *episodes)]
+        pool = ray.data.ActorPoolStrategy(
+            size=min(workers, len(episodes) or 1),
+            max_tasks_in_flight_per_actor=jobs,
+            max_concurrent_calls_per_actor=jobs,
+            enable_true_multi_threading=True,
+        )
+        results = ray.data.from_items(rows, override_num_blocks=len(rows)).map(
+            _Worker,
+            fn_constructor_args=(backend, location, recipe),
+            compute=pool,
+            num_cpus=0 if gpus else 1,
+            num_gpus=1 if gpus else 0,
+        )
+        for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+            for event in (event for events in batch["events"].to_pylist() for event in pickle.loads(events)):
+                if isinstance(event, HeadwayError):
+                    raise event
+                take(event)

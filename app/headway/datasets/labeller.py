@@ -1,0 +1,122 @@
+"""Labels one episode. The same code runs in this process, against a server, and on a Ray worker."""
+
+import asyncio
+import hashlib
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from headway.client.scorer import Scorer
+from headway.config.settings import MediaLimits
+from headway.datasets import clips
+from headway.datasets.episodes import Broken, DatasetError, Episode, Labels, Series
+from headway.datasets.lerobot import Camera
+from headway.datasets.pacing import Backend, open_backend
+from headway.errors import ConfigError, MediaError, ModelChanged, RequestError, ScoringError
+from headway.media.frames import Pixels
+from headway.media.sampling import fps_indices, thin
+from headway.schema import ModelInfo, ProgressOptions
+
+Event = ModelInfo | Labels | Broken
+"""A model is announced before the episodes that it scores."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides an episode's values, other than its frames, its task and the weights."""
+
+    camera: Camera
+    options: ProgressOptions
+    goal: Pixels | None = None
+
+    def steps(self, length: int) -> list[int]:
+        """The frames that are scored."""
+        return thin(fps_indices(length, self.camera.fps, self.options.fps or 0), self.options.frame_cap)
+
+    def fields(self) -> dict[str, Any]:
+        """The fields of `POST /progress` that have an effect."""
+        own = {"context", "rounding"} if self.options.mode == "prefix" else {"max_frames"}
+        return self.options.model_dump(include={"mode", "max_pixels", *own})
+
+    def described(self) -> dict[str, Any]:
+        fps = min(self.options.fps or self.camera.fps, self.camera.fps)
+        goal = None if self.goal is None else f"sha256:{hashlib.sha256(self.goal.tobytes()).hexdigest()[:16]}"
+        return {"camera": self.camera.key, "dataset_fps": self.camera.fps, "fps": fps, **self.fields(), "goal": goal}
+
+    def check(self, model: ModelInfo) -> None:
+        if "goal" in model.needs and self.goal is None:
+            raise ConfigError(
+                f"Model '{model.name}' measures progress toward a goal image, and does not read the task. Give "
+                "--goal: one image of the finished task, from the same camera, for all the episodes."
+            )
+        if "goal" not in model.needs and self.goal is not None:
+            raise ConfigError(f"Model '{model.name}' does not read a goal image. Leave out --goal.")
+
+
+@dataclass(frozen=True)
+class Labeller:
+    scorer: Scorer
+    recipe: Recipe
+    limits: MediaLimits
+
+    async def label(self, root: Path, episode: Episode) -> Labels | Broken:
+        """A fault that is not this episode's own, and so would meet the rest as well, is raised."""
+        try:
+            with tempfile.NamedTemporaryFile(prefix="headway-", suffix=".mp4") as clip:
+                return await self._label(root, episode, Path(clip.name))
+        except MediaError as error:
+            return Broken(episode.index, f"{episode.file}: {error.detail}")
+        except (DatasetError, ScoringError) as error:
+            return Broken(episode.index, error.detail)
+        except RequestError as error:
+            if error.status in (401, 403, 404):
+                raise
+            return Broken(episode.index, error.detail)
+
+    async def _label(self, root: Path, episode: Episode, clip: Path) -> Labels:
+        model, recipe = self.scorer.model, self.recipe
+        if "task" in model.needs and not episode.task.strip():
+            raise DatasetError("Its task is missing or blank. Give its first frame's task_index a text in meta/tasks.")
+        cut = await asyncio.to_thread(clips.cut, root, recipe.camera, episode, clip, self.limits)
+        steps = recipe.steps(episode.length)
+        places = [cut.places[step] for step in steps]
+        reply = await self.scorer.progress(clip, episode.task, recipe.goal, frame_indices=places, **recipe.fields())
+        if (reply.revision, reply.quantization) != (model.revision, model.quantization):
+            raise ModelChanged(
+                f"Model '{model.name}' changed from {model.revision} to {reply.revision} during the run. "
+                "Serve the first again to resume, or start over with --restart."
+            )
+        if reply.source_frames != cut.frames:
+            raise DatasetError(f"Only {reply.source_frames} of {cut.frames} frames decode in {episode.file}.")
+
+        def filled(values: Any) -> Series:
+            return np.interp(np.arange(episode.length), steps, values).astype(np.float32)
+
+        success = None if reply.success is None else filled(reply.success)
+        strip = await asyncio.to_thread(clips.thumbnails, clip, places, self.limits)
+        return Labels(episode, filled(reply.progress), success, len(steps), cut.digest, strip)
+
+
+async def label_here(
+    backend: Backend, root: Path, recipe: Recipe, episodes: Iterable[Episode], jobs: int, take: Callable[[Event], None]
+) -> None:
+    """Label `jobs` episodes at a time, and hand over each as it ends."""
+    waiting = iter(episodes)
+    async with open_backend(backend) as scorer:
+        take(scorer.model)
+        labeller = Labeller(scorer, recipe, backend.settings)
+
+        async def work() -> None:
+            for episode in waiting:
+                take(await labeller.label(root, episode))
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(jobs):
+                    group.create_task(work())
+        except ExceptionGroup as faults:
+            raise faults.exceptions[0] from None
