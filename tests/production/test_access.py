@@ -108,6 +108,7 @@ def test_another_sites_page_cannot_use_a_keyless_server(tight, headers, code):
         with pytest.raises(InvalidStatus) as refused, rig.dial(tight) as connection:
             rig.connect(f"ws://{host}/stream", sock=connection, origin=headers["origin"])
         assert refused.value.response.status_code == 403
+        assert line_of(tight, refused.value.response)["code"] == code
 
 
 @pytest.mark.parametrize(
@@ -155,6 +156,9 @@ def test_logs_carry_a_request_id_and_nothing_that_was_sent(keyed):
     assert wanted.items() <= line_of(keyed, good).items()
     bad = keyed.http.get(f"/models?key={KEY}", headers={"authorization": "Bearer private", "x-request-id": '"private'})
     assert {"status": 401, "code": "unauthorized"}.items() <= line_of(keyed, bad).items()
+    with stream(keyed, additional_headers={"x-request-id": "a-stream"}) as refused:
+        wanted = {"method": "WS", "route": "/stream", "status": 401}
+        assert wanted.items() <= line_of(keyed, refused.response).items()
     stray = keyed.http.get("/private%0A")
     assert line_of(keyed, stray)["route"] == "other"
     problem(post(keyed, headers=SIGNED, model="private", frames=npy(CLIP)), 404)

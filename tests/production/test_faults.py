@@ -2,6 +2,7 @@
 
 import resource
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -76,6 +77,15 @@ def test_spilled_frames_go_with_a_refused_request(server):
     fields = {"fps": 0, "max_frames": 10**4, "frame_indices": ",".join(map(str, list(range(80)) * 100))}
     problem(server.post(too_long, task=TASK, **fields), 422, "does_not_fit")
     rig.idle(server)
+
+
+def test_a_client_that_never_reads_is_dropped(tight):
+    with rig.dial(tight) as deaf:
+        deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        deaf.sendall(b"GET /openapi.json HTTP/1.1\r\nHost: localhost\r\n\r\n" * 100)
+        process, address = rig.family(tight)[0], deaf.getsockname()
+        until(lambda: address in [each.raddr for each in process.net_connections()])
+        until(lambda: address not in [each.raddr for each in process.net_connections()])
 
 
 def test_a_full_disk_is_a_429(tight):

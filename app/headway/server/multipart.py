@@ -18,8 +18,8 @@ from headway.media.frames import temporary_space
 
 MEMORY_BYTES = 4 * 2**20
 """Holds a typical clip as an array, which is quicker to read from memory."""
-INLINE_BYTES = 2**16
-"""A body up to this size is parsed in less time than it takes to hand it to a thread."""
+INLINE_PARTS = 32
+"""A chunk that stays in memory and has fewer parts is parsed in less time than it takes to hand it to a thread."""
 VIDEOS = ("video", "video_a", "video_b")
 """Each gets a file to itself, which a decoder process can be handed without a copy."""
 
@@ -87,8 +87,9 @@ class Parts:
                 },
             )
             async for chunk in body:
+                received += len(chunk)
                 with temporary_space():
-                    if (received := received + len(chunk)) <= INLINE_BYTES:
+                    if received <= MEMORY_BYTES and chunk.count(b"\r\n--" + self._boundary) < INLINE_PARTS:
                         parser.write(chunk)
                     elif chunk:
                         await run_in_threadpool(parser.write, chunk)

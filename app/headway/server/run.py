@@ -36,9 +36,13 @@ FAULT_SECONDS = 2
 def _listen(settings: ServerSettings) -> socket.socket:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
-        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
     except OSError as error:
         raise ConfigError(f"Cannot listen on {settings.host}, port {settings.port}: {error.strerror}.") from None
+    if sys.platform == "linux":  # A client that stops reading would otherwise keep its connection for ever.
+        milliseconds = int(min(1000 * settings.stream_idle_seconds, 2**31 - 1))
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+    return listener
 
 
 def _url(listener: socket.socket) -> str:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from fastapi import Request
+from fastapi import Request, Response
 
 from headway.engine.scoring import Session
 from headway.errors import RequestError
@@ -154,7 +154,7 @@ async def evaluate_batch_npy(request: Request, state: Shared) -> wire.BatchReply
         return await while_connected(request, _evaluate(form, state))
 
 
-@router.post("/evaluate_batch")
+@router.post("/evaluate_batch", status_code=422, response_class=Response, response_description="Refused")
 async def evaluate_batch() -> None:
     """Always refused, since it names files on the server."""
     raise RequestError(
