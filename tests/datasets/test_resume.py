@@ -93,6 +93,12 @@ def test_weights_that_change_during_a_run_stop_it(three, label, output, monkeypa
     assert "1 of 3 episodes are done" in label(three).stderr
 
 
+def test_a_restart_that_cannot_start_discards_nothing(three, label, output):
+    label(three)
+    label(three, "--restart", "--model", "goal", status=1)
+    assert output.exists() and "3 of 3 episodes are done" in label(three).stderr
+
+
 def move(rows):
     for edge in ("from", "to"):
         rows[0][f"videos/{CAMERA}/{edge}_timestamp"] += 1 / 30
@@ -129,5 +135,6 @@ def test_a_store_that_cannot_be_read_is_refused(three, label, output):
     with closing(sqlite3.connect(store := output.with_suffix(".resume"))) as database:
         database.execute("PRAGMA user_version = 2")
     assert "format 2" in label(three, status=1).stderr
+    label(three, "--restart")
     store.write_text("text" * 100)
     assert "not a database" in label(three, status=1).stderr

@@ -73,7 +73,8 @@ def clip_frames(root, camera, folder):
     found = read_dataset(Location.find(str(root), None), camera)
     assert not found.broken
     for episode in found.episodes:
-        made = cut(root, found.camera, episode, folder / "clip.mp4", MediaLimits())
+        with (folder / "clip.mp4").open("wb") as clip:
+            made = cut(root, found.camera, episode, clip, MediaLimits())
         assert made.frames <= episode.length + 1, "only the keyframe before it comes along"
         yield decoded(folder / "clip.mp4")[made.places]
 

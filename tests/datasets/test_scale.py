@@ -1,5 +1,6 @@
 """A real Ray cluster, and memory."""
 
+import json
 import subprocess
 import tempfile
 from contextlib import contextmanager, suppress
@@ -18,9 +19,10 @@ pytestmark = pytest.mark.slow
 @contextmanager
 def on_ray(folder, root, *flags):
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as short:  # Ray's sockets need a short path.
-        command = [*HEADWAY, "label", root, "--output", "labels.parquet", "--ray", *flags]
+        command = [*HEADWAY, "label", root, "--output", "labels.parquet", "--json", "--ray", *flags]
         variables = environment(folder, RAY_TMPDIR=short)
-        with subprocess.Popen(command, cwd=folder, env=variables, stderr=subprocess.PIPE, text=True) as process:
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        with subprocess.Popen(command, cwd=folder, env=variables, **pipes) as process:
             try:
                 yield process
             finally:
@@ -54,8 +56,8 @@ def test_two_ray_workers_write_the_same_rows(kill, generated, server, tmp_path):
         assert not [words for _, words in descendants(process, psutil.Process.cmdline) if "dashboard.py" in str(words)]
         if kill:
             working(process)[0].kill()
-        rest = process.stderr.read()
-        assert process.wait() == 0 and "60/60" in rest, rest
+        report, rest = process.communicate()
+        assert process.returncode == 0 and json.loads(report)["complete"], rest
     assert run(root, "--url", server.url, "--output", tmp_path / "plain.parquet").exit_code == 0
     Table.read(tmp_path / "labels.parquet").assert_same(Table.read(tmp_path / "plain.parquet"))
 
@@ -85,7 +87,7 @@ def peak_megabytes(folder, *arguments):
 def test_memory_is_flat_from_50_to_500_episodes(in_process, generated, server, tmp_path):
     write_models(tmp_path, {"tiny": {"source": generated()}})
     # The engine's caches grow until they reach --memory, so that is set where 50 episodes fill them.
-    where = ["--memory", "30MB"] if in_process else ["--url", server.url]
+    where = ["--memory", "50MB"] if in_process else ["--url", server.url]
     _, few, many = (  # The first start also runs the reference path.
         peak_megabytes(tmp_path, write_dataset(tmp_path / f"d{count}", count, 20, (96, 128)), *where)
         for count in (1, 50, 500)

@@ -6,7 +6,7 @@ import math
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from importlib.util import find_spec
 from pathlib import Path
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from headway.media.frames import Pixels
 
 INTERRUPTED, FORMAT_VERSION = 130, 1
-RESUMES = "The episodes that are done are kept, and the same command resumes."
+RESUMES = "The episodes that are done are kept, and the same command resumes (without --restart)."
 
 
 def _ranges(context: click.Context, option: click.Parameter, text: str | None) -> list[range]:
@@ -63,19 +63,28 @@ def _watched(job: "Job", total: int) -> Iterator[Callable[["Event"], None]]:
     frames, scored, lost, began = sum(waiting.values()), 0, 0, 0.0
     if len(waiting) < total:
         console.print(f"Resuming: {total - len(waiting)} of {total} episodes are done.")
-    columns = progress.BarColumn(), progress.TaskProgressColumn(), progress.TextColumn("{task.description}")
-    with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        line = bar.add_task("Starting", total=frames)
+    columns = progress.SpinnerColumn(), progress.BarColumn(), progress.TaskProgressColumn(), "{task.description}"
+    bar = progress.Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    line = bar.add_task(f"{total - len(waiting)}/{total} episodes", total=frames)
+
+    def announce(broken: Broken) -> None:
+        console.print(printable(f"Episode {broken.episode} is broken. {broken.reason}"))
+
+    for broken in job.broken:
+        announce(broken)
+    with ExitStack() as stack:
 
         def take(event: "Event") -> None:
             nonlocal scored, lost, began
             job.take(event)
             if isinstance(event, ModelInfo):
+                if not began and console.is_terminal:  # Until now, the model was logging as it loaded.
+                    stack.enter_context(bar)
                 began = began or time.monotonic()
                 return
             if isinstance(event, Broken):
                 lost += waiting.pop(event.episode)
-                console.print(printable(f"Episode {event.episode} is broken. {event.reason}"))
+                announce(event)
             else:
                 scored += waiting.pop(event.episode.index)
             status = f"{total - len(waiting)}/{total} episodes"

@@ -130,30 +130,28 @@ def _copy_pictures(pictures: Iterator[bytes], length: int, target: BinaryIO) -> 
     return Cut(list(range(length)), length, digest.hexdigest())
 
 
-def cut(root: Path, camera: Camera, episode: Episode, target: Path, limits: MediaLimits) -> Cut:
-    with target.open("wb") as clip:
-        if not camera.is_video:
-            pictures = (_plain_png(each, limits) for each in _pictures(root / episode.file, episode, camera.key))
-            try:
-                return _copy_pictures(pictures, episode.length, clip)
-            except av.FFmpegError as error:
-                raise DatasetError(f"Its images in {episode.file} are damaged: {error.strerror}.") from None
-        with reading(episode.file):
-            file = (root / episode.file).open("rb")
-        with file:
-            try:
-                with open_stream(file, limits) as stream:
-                    return _copy_packets(stream, episode, camera.fps, clip)
-            except (MediaError, DatasetError):
-                check_whole(file)  # Only now, since the episodes before a truncation are whole.
-                raise
+def cut(root: Path, camera: Camera, episode: Episode, clip: BinaryIO, limits: MediaLimits) -> Cut:
+    if not camera.is_video:
+        pictures = (_plain_png(each, limits) for each in _pictures(root / episode.file, episode, camera.key))
+        try:
+            return _copy_pictures(pictures, episode.length, clip)
+        except av.FFmpegError as error:
+            raise DatasetError(f"Its images in {episode.file} are damaged: {error.strerror}.") from None
+    with reading(episode.file):
+        file = (root / episode.file).open("rb")
+    with file:
+        try:
+            with open_stream(file, limits) as stream:
+                return _copy_packets(stream, episode, camera.fps, clip)
+        except (MediaError, DatasetError):
+            check_whole(file)  # Only now, since the episodes before a truncation are whole.
+            raise
 
 
-def thumbnails(clip: Path, places: Sequence[int], limits: MediaLimits) -> bytes:
+def thumbnails(clip: BinaryIO, places: Sequence[int], limits: MediaLimits) -> bytes:
     frames: dict[int, Pixels] = {}
     chosen = Sampling(frame_indices=thin(places, THUMBNAILS))
-    with clip.open("rb") as file:
-        sample_video(file, chosen, GridSizing(2, THUMBNAIL_PIXELS), limits, frames.__setitem__)
+    sample_video(clip, chosen, GridSizing(2, THUMBNAIL_PIXELS), limits, frames.__setitem__)
     strip = io.BytesIO()
     Image.fromarray(np.hstack([frames[place] for place in sorted(frames)])).save(strip, "JPEG", quality=70)
     return strip.getvalue()

@@ -5,14 +5,16 @@ import logging
 import os
 import pickle
 import secrets
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from headway.config.settings import EngineSettings
 from headway.datasets.episodes import Episode
 from headway.datasets.labeller import Event, Labeller, Recipe
 from headway.datasets.location import Location
@@ -26,7 +28,8 @@ class _Worker:
     """One engine, on an event loop of its own so that Ray's threads can share it. Rows hold pickles."""
 
     def __init__(self, backend: Backend, location: Location, recipe: Recipe) -> None:
-        self._backend, self._location, self._recipe = backend, location, recipe
+        settings = EngineSettings(**backend.settings.model_dump(exclude_unset=True))  # With this node's defaults.
+        self._backend, self._location, self._recipe = replace(backend, settings=settings), location, recipe
         self._loop, self._stack = asyncio.new_event_loop(), AsyncExitStack()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         self._labeller = asyncio.run_coroutine_threadsafe(self._open(), self._loop)
@@ -94,9 +97,11 @@ def label_on_ray(
 ) -> None:
     """As `label_here`, with an engine on each GPU of the cluster, or where it has none on `workers` cores."""
     config = backend.settings.config or (Path("models.yaml") if Path("models.yaml").exists() else None)
-    paths = {"config": config and config.absolute(), "cache_dir": backend.settings.cache_dir.absolute()}
+    paths = {"config": config and config.absolute()}
+    if "cache_dir" in backend.settings.model_fields_set:
+        paths["cache_dir"] = backend.settings.cache_dir.absolute()
     backend = replace(backend, settings=backend.settings.model_copy(update=paths))
-    with _connected(address) as ray:
+    with redirect_stdout(sys.stderr), _connected(address) as ray:  # Ray prints its notices, which would spoil --json.
         resources = ray.cluster_resources()
         gpus = int(resources.get("GPU", 0))
         room = gpus or int(resources.get("CPU", 0))

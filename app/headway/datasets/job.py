@@ -63,12 +63,15 @@ class Result:
 
 
 class Job:
-    def __init__(self, dataset: Dataset, recipe: Recipe, outputs: Outputs, store: Store, limits: MediaLimits) -> None:
+    def __init__(
+        self, dataset: Dataset, recipe: Recipe, outputs: Outputs, store: Store, limits: MediaLimits, restart: bool
+    ) -> None:
         self._dataset, self._recipe, self._outputs, self._store, self._limits = dataset, recipe, outputs, store, limits
-        self._broken = list(dataset.broken)
+        self._restart, self.broken = restart, list(dataset.broken)
         self._stamps = {file: self._stamp(file) for file in {episode.file for episode in dataset.episodes}}
-        store.agree(recipe.described())
-        done = store.done()
+        if not restart:
+            store.agree(recipe.described())
+        done = {} if restart else store.done()
         for episode in dataset.episodes:
             if episode.index in done and not self._unchanged(episode, done[episode.index]):
                 raise ConfigError(
@@ -91,23 +94,28 @@ class Job:
         if episode == done.episode and done.stamp == self._stamps[episode.file]:
             return True
         root, camera = self._dataset.location.root, self._dataset.camera
-        with tempfile.NamedTemporaryFile() as clip, suppress(DatasetError, MediaError):
-            return clips.cut(root, camera, episode, Path(clip.name), self._limits).digest == done.digest
+        with tempfile.TemporaryFile() as clip, suppress(DatasetError, MediaError):
+            return clips.cut(root, camera, episode, clip, self._limits).digest == done.digest
         return False
 
     def take(self, event: Event) -> None:
         if isinstance(event, ModelInfo):
             self._recipe.check(event)
-            self._store.agree(event.model_dump(include=set(WEIGHTS)))
+            if self._restart:  # Not before now, so that a run that cannot start discards nothing.
+                self._restart = False
+                for path in self._outputs.results:
+                    path.unlink(missing_ok=True)
+                self._store.clear()
+            self._store.agree(self._recipe.described() | event.model_dump(include=set(WEIGHTS)))
             self._store.note({"model": event.name})
         elif isinstance(event, Labels):
             self._store.commit(event, self._stamps[event.episode.file])
         else:
-            self._broken.append(event)
+            self.broken.append(event)
 
     def finish(self, threshold: float) -> Result:
         """Write the table and the report. Only a table with all that was asked for gets the name that was asked for."""
-        dataset, outputs, store, broken = self._dataset, self._outputs, self._store, sorted(self._broken)
+        dataset, outputs, store, broken = self._dataset, self._outputs, self._store, sorted(self.broken)
         lost, facts = {each.episode for each in broken}, store.facts()
         kept = {episode.index: episode for episode in dataset.episodes if episode.index not in lost}
         reviews, interpolated = [], False
@@ -150,9 +158,9 @@ def open_job(dataset: Dataset, recipe: Recipe, outputs: Outputs, limits: MediaLi
                     raise ConfigError(
                         f"{path} exists, with no run to resume. Use another --output, or --restart to replace it."
                     )
-                for leftover in [*path.parent.glob(f".{glob.escape(path.name)}.*.partial"), *[path] * restart]:
+                for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
                     leftover.unlink(missing_ok=True)
-            yield Job(dataset, recipe, outputs, store, limits)
+            yield Job(dataset, recipe, outputs, store, limits, restart)
     except OSError as error:
         raise ConfigError(
             f"Cannot write {error.filename or 'a file'}: {error.strerror or error}. Check --output, and the room there "

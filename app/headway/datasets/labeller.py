@@ -5,8 +5,9 @@ import hashlib
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
@@ -23,6 +24,16 @@ from headway.schema import ModelInfo, ProgressOptions
 
 Event = ModelInfo | Labels | Broken
 """A model is announced before the episodes that it scores."""
+T = TypeVar("T")
+
+
+async def _in_thread(work: Callable[[], T]) -> T:
+    """If cancelled, it still waits for the thread, whose file must stay open until then."""
+    running = asyncio.ensure_future(asyncio.to_thread(work))
+    try:
+        return await asyncio.shield(running)
+    finally:
+        await asyncio.wait([running])
 
 
 @dataclass(frozen=True)
@@ -66,8 +77,8 @@ class Labeller:
     async def label(self, root: Path, episode: Episode) -> Labels | Broken:
         """A fault that is not this episode's own, and so would meet the rest as well, is raised."""
         try:
-            with tempfile.NamedTemporaryFile(prefix="headway-", suffix=".mp4") as clip:
-                return await self._label(root, episode, Path(clip.name))
+            with tempfile.TemporaryFile() as clip:
+                return await self._label(root, episode, clip)
         except MediaError as error:
             return Broken(episode.index, f"{episode.file}: {error.detail}")
         except (DatasetError, ScoringError) as error:
@@ -77,14 +88,16 @@ class Labeller:
                 raise
             return Broken(episode.index, error.detail)
 
-    async def _label(self, root: Path, episode: Episode, clip: Path) -> Labels:
+    async def _label(self, root: Path, episode: Episode, clip: BinaryIO) -> Labels:
         model, recipe = self.scorer.model, self.recipe
         if "task" in model.needs and not episode.task.strip():
             raise DatasetError("Its task is missing or blank. Give its first frame's task_index a text in meta/tasks.")
-        cut = await asyncio.to_thread(clips.cut, root, recipe.camera, episode, clip, self.limits)
+        cut = await _in_thread(partial(clips.cut, root, recipe.camera, episode, clip, self.limits))
+        clip.flush()
         steps = recipe.steps(episode.length)
         places = [cut.places[step] for step in steps]
-        reply = await self.scorer.progress(clip, episode.task, recipe.goal, frame_indices=places, **recipe.fields())
+        fields = recipe.fields() | {"frame_indices": places}
+        reply = await self.scorer.progress(clip, episode.task, recipe.goal, **fields)  # type: ignore[arg-type]
         if (reply.revision, reply.quantization) != (model.revision, model.quantization):
             raise ModelChanged(
                 f"Model '{model.name}' changed from {model.revision} to {reply.revision} during the run. "
@@ -97,7 +110,7 @@ class Labeller:
             return np.interp(np.arange(episode.length), steps, values).astype(np.float32)
 
         success = None if reply.success is None else filled(reply.success)
-        strip = await asyncio.to_thread(clips.thumbnails, clip, places, self.limits)
+        strip = await _in_thread(partial(clips.thumbnails, clip, places, self.limits))
         return Labels(episode, filled(reply.progress), success, len(steps), cut.digest, strip)
 
 

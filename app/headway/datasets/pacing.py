@@ -6,8 +6,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from headway.client.replies import Progress
 from headway.client.scorer import Scorer, open_scorer
@@ -37,11 +36,10 @@ async def _in_turn(backend: Backend) -> AsyncIterator[Scorer]:
         backend.model, backend.settings.model_copy(update={"max_scored_frames": sys.maxsize})
     ) as engine:
 
-        async def progress(clip: Path, task: str | None, goal: Pixels | None, **fields: Any) -> Progress:
+        async def progress(clip: BinaryIO, task: str | None, goal: Pixels | None, **fields: Any) -> Progress:
             options = parse(ProgressOptions, dict(fields, task=task))
             session = await engine.session(options, goal)
-            with await asyncio.to_thread(clip.open, "rb") as file:
-                decoded = await engine.video(file, options)(session.sizing)
+            decoded = await engine.video(clip, options)(session.sizing)
             async with turn:
                 return Progress.model_validate(
                     dict(await session.progress(lambda _: asyncio.sleep(0, decoded), options))
@@ -60,7 +58,7 @@ async def _staggered(backend: Backend) -> AsyncIterator[Scorer]:
     lead: float | None = None  # Seconds to upload and decode a frame.
     async with open_scorer(backend.url, backend.model, backend.settings, backend.api_key, backend.timeout) as scorer:
 
-        async def progress(clip: Path, task: str | None, model: str, **fields: Any) -> Progress:
+        async def progress(clip: Any, task: str | None, model: str, **fields: Any) -> Progress:
             nonlocal lead
             frames = len(fields["frame_indices"])
             async with door:

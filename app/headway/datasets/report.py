@@ -63,8 +63,8 @@ def _page(
 <h1>{name}</h1>
 <p>Episodes labelled by a model: {len(reviews):,}. Failing: {counts["fails"]:,}. Regressing: {counts["regresses"]:,}.
 Stalling: {counts["stalls"]:,}.</p><p><small>{escape(settings)}</small></p>
-<p><small>Curves run from 0 to 1 over the episode. One fails if its final {signal} is under {threshold:g}, the dashed
-level.{f" The first {PICTURED:,} have thumbnails." if len(reviews) > PICTURED else ""}</small></p>
+<p><small>Curves run from 0 to 1 over the episode. One fails if its final {signal} is under {threshold:g}, the grey
+line.{f" The first {PICTURED:,} have thumbnails." if len(reviews) > PICTURED else ""}</small></p>
 """
     if broken:
         yield f'<h2 class="bad">Not labelled ({len(broken):,})</h2>'

@@ -39,6 +39,9 @@ class Store:
     def __init__(self, path: Path, database: sqlite3.Connection) -> None:
         self._path, self._database = path, database
 
+    def clear(self) -> None:
+        self._database.executescript(_TABLES)
+
     def facts(self) -> dict[str, Any]:
         return {name: json.loads(value) for name, value in self._database.execute("SELECT * FROM facts")}
 
@@ -76,19 +79,20 @@ class Store:
 
 @contextmanager
 def open_store(path: Path, restart: bool) -> Iterator[Store]:
-    """The store, for this process alone."""
+    """The store, for this process alone. With `restart` it may be of any format, and must be cleared before use."""
     try:
         with closing(sqlite3.connect(path, timeout=0)) as database:
             database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
             (version,) = database.execute("PRAGMA user_version").fetchone()
-            if restart or not version:
-                database.executescript(_TABLES)
-            elif version != FORMAT_VERSION:
+            store = Store(path, database)
+            if not version:
+                store.clear()
+            elif version != FORMAT_VERSION and not restart:
                 raise ConfigError(
                     f"The episodes in {path} are in format {version}, and this Headway reads {FORMAT_VERSION}. "
                     + START_OVER
                 )
-            yield Store(path, database)
+            yield store
     except sqlite3.Error as error:
         if error.sqlite_errorname == "SQLITE_BUSY":
             raise ConfigError(f"Another `headway label` is using {path}. Wait, or use another --output.") from None
