@@ -1,6 +1,7 @@
 """The server process."""
 
 import asyncio
+import gc
 import logging
 import os
 import resource
@@ -63,6 +64,9 @@ async def _announce(server: uvicorn.Server, engine: Engine, url: str, keyed: boo
         await asyncio.sleep(0.01)
     log.info("Listening on %s", url)
     await engine.settled()
+    # Each full collection would otherwise walk all of torch and transformers, and hold up every request meanwhile.
+    gc.collect()
+    gc.freeze()
     if engine.served(None).failure:
         log.error("The default model is out of service, so its requests and %s/health answer 503.", url)
     else:
