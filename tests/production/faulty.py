@@ -8,9 +8,10 @@ A task that starts with one of these words does so in each step that holds its w
     hold F   touches F.held, and waits until the file F exists
 
 A video may order its decoder to hang or crash. With KILL_WRITING=WORD, the process is killed half way through writing
-the first file that has WORD in its path.
+the first file that has WORD in its path. All frames go to disk, where a test can see how long they are kept.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -23,8 +24,9 @@ from headway.cli import main
 from headway.engine.runner import Runner
 from headway.engine.scoring import Session
 from headway.media import decoders
+from headway.media.frames import FrameStore
 
-open_session, launch, fsync = Session.__init__, Runner.launch, os.fsync
+open_session, open_store, launch, fsync = Session.__init__, FrameStore.__init__, Runner.launch, os.fsync
 
 
 class BrokenDevice:
@@ -66,8 +68,10 @@ def die_writing(descriptor):
 
 
 Session.__init__, Runner.launch = open_with_order, launch_and_obey
+FrameStore.__init__ = lambda store, *_: open_store(store, 0)
 if "KILL_WRITING" in os.environ:
     os.fsync = die_writing
 sys.path[0] = str(Path(__file__).parents[2])
 decoders._COMMAND[-1] = "tests.media.faulty_worker"
+gc.disable()  # So that a reference cycle that keeps a temporary file shows as a leak.
 main()

@@ -131,7 +131,7 @@ def growth(server):
 def idle(server):
     """Wait until the server holds nothing for any client."""
     gauges = ("headway_open_requests", "headway_open_streams", "headway_upload_bytes", "headway_queued_tokens")
-    until(lambda: not any(map(server.metric, gauges)) and not temporary_files(server))
+    until(lambda: not any(map(server.metric, gauges)) and not temporary_files(server), seconds=10)
 
 
 def logged(server):

@@ -1,5 +1,6 @@
 """Faults in the device, the decoder and the disk, and the end of the process."""
 
+import json
 import resource
 import signal
 import socket
@@ -72,11 +73,28 @@ def test_no_temporary_file_outlives_its_request(tight, tmp_path):
     assert not [path for path in tight.log.parent.iterdir() if path.is_file() and path.suffix not in (".log", ".yaml")]
 
 
-def test_spilled_frames_go_with_a_refused_request(server):
-    too_long = encode([noise(1, 480, 640)[0]] * 80, preset="ultrafast")
-    fields = {"fps": 0, "max_frames": 10**4, "frame_indices": ",".join(map(str, list(range(80)) * 100))}
-    problem(server.post(too_long, task=TASK, **fields), 422, "does_not_fit")
-    rig.idle(server)
+def test_frames_on_disk_go_with_their_request(tight, tmp_path):
+    """However it ends. This server keeps no frames in memory."""
+    video = encode(4)
+    for task, status in [(TASK, 200), ("oom", 503), ("nan", 500)]:
+        sample = json.dumps(
+            {"sample_type": "progress", "trajectory": {"frames": {"__numpy_file__": "f"}, "task": task}}
+        )
+        for route, parts in {
+            "/progress": {"task": task, "video": video},
+            "/preference": {"task": task, "video_a": video, "frames_b": npy(CLIP)},
+            "/evaluate_batch_npy": {"sample_0": sample, "sample_1": sample, "f": npy(CLIP)},
+        }.items():
+            assert rig.post(tight, route, **parts).status_code == status
+            rig.idle(tight)
+        with stream(tight, {"task": task}) as opened:
+            opened.send(npy(CLIP[0]))
+            assert (heard(opened)["ready"], heard(opened).get("status", 200)) == (True, status)
+        rig.idle(tight)
+    problem(rig.post(tight, "/preference", task=TASK, video_a=video, video_b=video[:99]), 422)
+    rig.idle(tight)
+    with held(tight, tmp_path):
+        assert rig.temporary_files(tight)
 
 
 def test_a_client_that_never_reads_is_dropped(tight):

@@ -15,6 +15,7 @@ import httpx
 import numpy as np
 import pytest
 
+from headway.config.models import ASSETS
 from tests.media.cards import draw_card
 from tests.media.videos import encode
 from tests.production import rig
@@ -25,11 +26,11 @@ from tests.support.server import HEADWAY, npy, problem
 
 PROBER = """
 import http.client, select, sys, time
-connection = http.client.HTTPConnection("127.0.0.1", int(sys.argv[1]))
 while not select.select([sys.stdin], [], [], 0.1)[0]:
     for path in ("/health", "/health/live"):
         began = time.perf_counter()
-        connection.request("GET", path)
+        connection = http.client.HTTPConnection("127.0.0.1", int(sys.argv[1]))
+        connection.request("GET", path, headers={"connection": "close"})
         reply = connection.getresponse()
         reply.read()
         print(reply.status, time.perf_counter() - began)
@@ -40,9 +41,9 @@ def resident(server):
     return sum(map(rig.memory, rig.family(server)))
 
 
-async def offer(server, frames, rate, seconds):
+async def offer(server, video, rate, seconds):
     """Requests that arrive at a set rate however they are answered. Each has its own task, so no cache helps."""
-    kind, template = form(task="task @@@@@@", frames=npy(frames))
+    kind, template = form(task="task @@@@@@", video=video)
     head = (
         f"POST /progress HTTP/1.1\r\nHost: localhost\r\nContent-Type: {kind}\r\nContent-Length: {len(template)}\r\n\r\n"
     )
@@ -66,15 +67,15 @@ async def offer(server, frames, rate, seconds):
 
 @pytest.mark.slow
 def test_ten_times_capacity(start, server):
-    frames, seconds = noise(8, 128, 128), 20
+    video, seconds = (ASSETS / "example.mp4").read_bytes(), 90
     with start("--memory", "300MB", command=HEADWAY) as loaded:
         began = time.perf_counter()
         with ThreadPoolExecutor(8) as pool:
-            list(pool.map(lambda number: loaded.progress(frames, task=f"warm {number}"), range(80)))
+            list(pool.map(lambda number: loaded.progress(video, task=f"warm {number}"), range(80)))
         capacity = 80 / (time.perf_counter() - began)
         command = [sys.executable, "-c", PROBER, str(httpx.URL(loaded.url).port)]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as prober:
-            sizes, *replies = asyncio.run(offer(loaded, frames, 10 * capacity, seconds))
+            sizes, *replies = asyncio.run(offer(loaded, video, 10 * capacity, seconds))
             probes = np.loadtxt(prober.communicate()[0].splitlines())
         rig.idle(loaded)
     counts, waits = Counter(reply[1] for reply in replies), [reply[4] for reply in replies if reply[1] == 429]
@@ -84,13 +85,13 @@ def test_ten_times_capacity(start, server):
     assert counts.keys() == {200, 429}
     for task, status, headers, body, _ in replies:
         if status == 200:
-            assert body["progress"] == pytest.approx(server.progress(frames, task=task)["progress"], abs=1e-5)
+            assert body["progress"] == pytest.approx(server.progress(video, task=task)["progress"], abs=1e-5)
         else:
             assert (body["code"], headers["retry-after"]) == ("overloaded", "1")
     assert set(probes[:, 0]) == {200}
-    assert np.percentile(probes[:, 1], 99) < 0.1
+    assert probes[:, 1].max() < 0.1
     assert np.percentile(waits, 99) < 1
-    assert max(sizes[5:]) < 1.1 * max(sizes[:5])
+    assert max(sizes[7:]) < 1.03 * max(sizes[:7])  # It rises until every admitted request has been decoded.
 
 
 def mixed(server, seed, count):

@@ -11,9 +11,11 @@ import torch
 from headway.engine.jobs import Job
 from headway.engine.runner import Flight, Runner
 from headway.engine.scheduler import Scheduler, Step
-from headway.errors import ScoringError, Unavailable
+from headway.errors import HeadwayError, ScoringError, Unavailable
 
 log = logging.getLogger(__name__)
+LIVE_STEP, LIVE_SECONDS = 768, 10
+"""A live frame waits for the steps already launched, so for a while after each one other work goes in short steps."""
 
 
 @dataclass(eq=False)
@@ -31,12 +33,12 @@ class Worker:
         self.name, self._max_step_seconds = name, max_step_seconds
         self._wake = threading.Condition()
         self._inbox: list[tuple[Lane, Job]] = []
-        self._unfinished: set[Job] = set()
+        self._unfinished: dict[object, Job] = {}
         self._lanes: list[Lane] = []
         self._flying: tuple[Lane, Flight] | None = None
         self._mark: float | None = None
         """When the device last showed that it is moving. None while it is idle."""
-        self._clock = 0.0
+        self._clock = self._live_until = 0.0
         self._stopped: str | None = None
         self._crashed = False
         self._thread: threading.Thread | None = None
@@ -51,8 +53,8 @@ class Worker:
             if self._stopped:
                 raise Unavailable(self._stopped, "worker_stopped")
             self._inbox.append((lane, job))
-            self._unfinished.add(job)
-            job.future.add_done_callback(lambda _: self._unfinished.discard(job))
+            self._unfinished[job.future] = job
+            job.future.add_done_callback(self._unfinished.pop)  # A callback that held the job would keep its frames.
             self._wake.notify()
 
     @property
@@ -67,7 +69,7 @@ class Worker:
         with self._wake:
             self._stopped = self._stopped or reason
             self._wake.notify()
-        for job in self._unfinished.copy():
+        for job in self._unfinished.copy().values():
             job.fail(Unavailable(self._stopped, "worker_stopped"))
 
     def join(self, seconds: float) -> bool:
@@ -98,6 +100,8 @@ class Worker:
         for lane, job in arrivals:
             lane.scheduler.add(job)
             self._enter(lane)
+            if job.ticket.live:
+                self._live_until = time.monotonic() + LIVE_SECONDS
         return not self._stopped
 
     def _enter(self, lane: Lane) -> None:
@@ -111,7 +115,8 @@ class Worker:
             self._land()
             return
         lane = min(self._lanes, key=lambda lane: lane.seconds)
-        self._clock, step = lane.seconds, lane.scheduler.plan()
+        self._clock = lane.seconds
+        step = lane.scheduler.plan(LIVE_STEP if time.monotonic() < self._live_until else None)
         if not lane.scheduler.waiting:
             self._lanes.remove(lane)
         for job in step.jobs:
@@ -147,6 +152,8 @@ class Worker:
 
 
 def _explained(error: Exception) -> Exception:
+    if isinstance(error, HeadwayError):
+        return error
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
         return Unavailable(
             "The device ran out of memory on this request. Try again, or send fewer or smaller frames.", "out_of_memory"
