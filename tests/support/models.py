@@ -22,14 +22,17 @@ def frames_of(array):
 
 
 @torch.no_grad()
-def series(runner, capacity, query, frames):
-    """Score a clip alone, with empty caches."""
+def series(runner, capacity, query, frames, readouts=None):
+    """Score a clip alone, starting with empty caches. Each job's results are added to `readouts`."""
+    scheduler = Scheduler(runner.backbone, capacity)
 
     async def run(prompts):
-        scheduler, job = Scheduler(runner.backbone, capacity), Job(prompts, [0] * len(prompts), Ticket())
+        job = Job(prompts, [0] * len(prompts), Ticket())
         scheduler.add(job)
         while scheduler.waiting:
             runner.launch(scheduler.plan()).land()
+        if readouts is not None:
+            readouts.append(job.results)
         return job.results
 
     return asyncio.run(runner.family.series(run, query, frames))

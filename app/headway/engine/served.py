@@ -17,7 +17,7 @@ from headway.engine.check import Check, Verdict
 from headway.engine.golden import Case
 from headway.engine.jobs import Job, Ticket
 from headway.engine.worker import Lane, Worker
-from headway.errors import HeadwayError, RequestError, ScoringError, Unavailable
+from headway.errors import HeadwayError, ScoringError, Unavailable
 from headway.models.families import FAMILIES
 from headway.models.family import Family, Scores
 from headway.models.loading import Model
@@ -133,7 +133,7 @@ class Served:
         return results
 
     async def _run(self, ticket: Ticket, prompts: Sequence[Prompt]) -> list[list[Floats]]:
-        job = Job(prompts, [self._fitted(prompt) for prompt in prompts], ticket, self._epoch)
+        job = Job(prompts, list(map(self.lane.scheduler.fitted, prompts)), ticket, self._epoch)
         self.worker.submit(self.lane, job)
         self._jobs.add(job)
         try:
@@ -145,24 +145,6 @@ class Served:
             raise ScoringError("The model gave NaN or infinity, so there is no score.", "not_finite")
         return results
 
-    def _fitted(self, prompt: Prompt) -> int:
-        """The tokens of a prompt that fits in memory."""
-        capacity, sizes = self.lane.scheduler.capacity, list(map(self.family.backbone.tokens, prompt))
-        if max(sizes) > capacity.step_tokens:
-            raise RequestError(
-                f"One frame takes {max(sizes):,} tokens, and a step holds {capacity.step_tokens:,}. Lower max_pixels, "
-                "or raise the server's --step-tokens and --memory.",
-                "does_not_fit",
-            )
-        if sum(sizes) > capacity.slots:
-            raise RequestError(
-                f"One pass over {sum(bool(segment.frame) for segment in prompt)} frames takes {sum(sizes):,} tokens, "
-                f"and the server's memory holds {capacity.slots:,}. Use fewer frames in a pass (max_frames, or "
-                "mode=prefix with a small context), lower max_pixels, or raise the server's --memory.",
-                "does_not_fit",
-            )
-        return sum(sizes)
-
     def _forget(self) -> None:
         """Make all that is cached unreachable, since a fault may have computed it."""
         self._epoch = os.urandom(16)
@@ -172,7 +154,7 @@ class Served:
         query, frames = await asyncio.to_thread(case.request, self.family)
         # In bfloat16 on a CPU, batch-mates would move the series by more than the check allows.
         alone = self.device.type == "cpu" and self.dtype != torch.float32
-        return await self.family.series(partial(self._run, Ticket(os.urandom(16), alone)), query, frames)
+        return await self.family.golden(partial(self._run, Ticket(os.urandom(16), alone)), query, frames)
 
     async def watch(self, interval: float) -> None:
         """Check the golden series once the model is loaded, and then for ever."""

@@ -19,7 +19,8 @@ class GridSizing:
     """Qwen-VL's rule: sides are multiples of `factor`, and the aspect ratio is nearly kept."""
 
     factor: int
-    max_pixels: int
+    max_pixels: float
+    min_pixels: float = MIN_PIXELS
 
     def __call__(self, source: Size) -> Size:
         if max(source) > MAX_ASPECT * min(source):
@@ -33,12 +34,21 @@ class GridSizing:
         if rows * columns * factor**2 > self.max_pixels:
             shrink = math.sqrt(area / self.max_pixels)
             # A short side that would vanish stays at one cell, so the long side needs a bound of its own.
-            cells = self.max_pixels // factor**2
+            cells = int(self.max_pixels // factor**2)
             rows, columns = (max(1, min(cells, math.floor(side / shrink / factor))) for side in source)
-        elif rows * columns * factor**2 < MIN_PIXELS:
-            grow = math.sqrt(MIN_PIXELS / area)
+        elif rows * columns * factor**2 < self.min_pixels:
+            grow = math.sqrt(self.min_pixels / area)
             rows, columns = (math.ceil(side * grow / factor) for side in source)
         return rows * factor, columns * factor
+
+
+@dataclass(frozen=True)
+class BoundedSizing(GridSizing):
+    """Leaves a frame as it is, unless it has more than `max_pixels`."""
+
+    def __call__(self, source: Size) -> Size:
+        scaled = super().__call__(source)
+        return scaled if source[0] * source[1] > self.max_pixels else source
 
 
 @dataclass(frozen=True)

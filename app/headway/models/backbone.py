@@ -87,6 +87,10 @@ class Backbone(nn.Module, ABC):
     def frame_tokens(self, size: Size) -> int: ...
 
     @abstractmethod
+    def filler(self) -> list[Segment]:
+        """A prompt of one quantum that leaves no row of either stage as padding."""
+
+    @abstractmethod
     def prepare(self) -> None:
         """Called once the weights are installed."""
 
@@ -98,6 +102,13 @@ class Backbone(nn.Module, ABC):
         return (
             len(segment.before) + len(segment.after) + (self.frame_tokens(segment.frame.size) if segment.frame else 0)
         )
+
+
+def noise_segments(count: int, *shape: int) -> list[Segment]:
+    """Frames of this shape, which ends in height, width and 3, each read."""
+    frames = np.random.default_rng(0).integers(0, 256, (count, *shape), np.uint8)
+    size = shape[-3], shape[-2]
+    return [Segment(frame=Frame(b"%d" % at, size, x.copy), read=True) for at, x in enumerate(frames)]
 
 
 def ints(*shape: int) -> Tensor:

@@ -23,7 +23,9 @@ from headway.models.backbone import (
     holder,
     ints,
     joined,
+    noise_segments,
 )
+from headway.models.prompt import Segment
 
 SIDE = 224
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -107,6 +109,9 @@ class Dinov2(Backbone):
 
     def frame_tokens(self, size: Size) -> int:
         return self.rows
+
+    def filler(self) -> list[Segment]:
+        return noise_segments(1, SIDE, SIDE, 3)
 
     def prepare(self) -> None:
         for layer in self.blocks:

@@ -14,7 +14,7 @@ from headway.checkpoint.weights import Entries, Weight
 from headway.config.models import ModelSpec
 from headway.errors import CheckpointError, RequestError
 from headway.kernels.torch_ops import TorchOps
-from headway.media.frames import Frame
+from headway.media.frames import Frame, Size
 from headway.media.resize import Sizing
 from headway.models.backbone import Backbone
 from headway.models.prompt import Floats, Prompt, Run
@@ -50,6 +50,9 @@ Reference = Callable[[Query, Clip], Scores]
 class Family(ABC):
     needs: ClassVar[tuple[Literal["task", "goal"], ...]]
     has_success: ClassVar[bool]
+    curve: ClassVar[Literal["causal", "scaled", "flat"]] = "causal"
+    """`scaled`: its logits are one log-probability, and a clip's progress is that, stretched to run from 0 to 1.
+    `flat`: `series` repeats one value for the whole clip."""
 
     skeleton: nn.Module
     """Every weight, under its name in `entries`. It is built on the meta device."""
@@ -73,13 +76,17 @@ class Family(ABC):
     @abstractmethod
     def sizing(self, max_pixels: int) -> Sizing: ...
 
+    def seen_size(self, size: Size, frames: int) -> Size:
+        """The size at which the model sees a clip that `sizing` has made."""
+        return size
+
     @abstractmethod
     def readout(self, ops: TorchOps, hidden: Tensor) -> Tensor:
         """The device's last work: float32, with a row for each row of `hidden`."""
 
     @abstractmethod
     def prompts(self, query: Query, clip: Clip) -> list[Prompt]:
-        """What `series` runs."""
+        """What `golden` runs."""
 
     @abstractmethod
     async def series(self, run: Run, query: Query, clip: Clip) -> Scores:
@@ -89,13 +96,17 @@ class Family(ABC):
     async def finals(self, run: Run, query: Query, clips: Sequence[Clip]) -> Scores:
         """Score the last frame of each clip."""
 
+    async def golden(self, run: Run, query: Query, clip: Clip) -> Scores:
+        """What golden checks compare."""
+        return await self.series(run, query, clip)
+
     async def preference(self, run: Run, query: Query, a: Clip, b: Clip) -> float:
         """The probability that `a` makes more progress than `b`."""
         raise RequestError("This model's family cannot compare rollouts. Use a robometer model.", "not_supported")
 
     @abstractmethod
     def reference(self, weights: Mapping[str, Weight], device: torch.device, dtype: torch.dtype) -> Reference:
-        """`series` on transformers' own model, over the same tensors."""
+        """`golden` on transformers' own model, over the same tensors."""
 
 
 def understood(kind: type[M], fields: Any, file: str) -> M:

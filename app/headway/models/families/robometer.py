@@ -11,19 +11,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from headway.checkpoint.source import Source, locate
+from headway.checkpoint.source import Source
 from headway.checkpoint.weights import Entries, Weight
 from headway.config.models import ModelSpec
-from headway.errors import CheckpointError
 from headway.kernels.torch_ops import TorchOps
 from headway.media.resize import GridSizing
 from headway.models.backbone import holder
+from headway.models.families.qwen import QwenFamily, find_base
 from headway.models.families.robometer_layouts import Layout
-from headway.models.family import Clip, Family, Query, Reference, Scores, understood
+from headway.models.family import Clip, Query, Reference, Scores
 from headway.models.prompt import Floats, Prompt, Run, Segment, text_segments
 from headway.models.qwen3_vl import Qwen3VL
-from headway.models.qwen3_vl.config import Preprocessor
-from headway.models.qwen3_vl.tokenizer import Tokenizer
 
 SCALE = (
     "how far along the robot is towards completing the task, a float between 0 and 1, where 0 is the starting state "
@@ -71,46 +69,21 @@ def _scores(readouts: Sequence[Floats]) -> Scores:
     return Scores(progress.astype(np.float32), _sigmoid(logits[:, BINS]), logits)
 
 
-class Robometer(Family):
-    needs = ("task",)
+class Robometer(QwenFamily):
     has_success = True
-    base: Source
 
     def __init__(self, source: Source, spec: ModelSpec) -> None:
         self.layout = Layout(source, spec)
-        self.config = config = self.layout.config
-        self.backbone = self.qwen = Qwen3VL(config)
+        self._build(self.layout.config, find_base(source, spec, self.layout.base), False, ADDED_TOKENS)
         self.skeleton = with_heads(self.qwen)
-        self.base = self._base(source, spec)
-        if self.base.has("preprocessor_config.json"):
-            understood(Preprocessor, self.base.read("preprocessor_config.json"), "preprocessor_config.json")
-        self.tokenizer = Tokenizer(self.base, ADDED_TOKENS)
         special = self.tokenizer.special
         self.open, self.close = (special("<|vision_start|>"),), (special("<|vision_end|>"), special("<|prog_token|>"))
-        found = (special("<|image_pad|>"), self.tokenizer.size)
-        if found[0] != config.image_token_id or found[1] > config.text_config.vocab_size:
-            raise CheckpointError(
-                f"The tokenizer in {self.base.folder} is not this model's: it has <|image_pad|> at {found[0]} among "
-                f"{found[1]} tokens, and the model has it at {config.image_token_id} among "
-                f"{config.text_config.vocab_size}. Set `base` to the folder or hub id of the right one."
-            )
-
-    def _base(self, source: Source, spec: ModelSpec) -> Source:
-        """Where the tokenizer and the processor are."""
-        if not spec.base and source.has("tokenizer.json"):
-            return source
-        if not (base := spec.base or self.layout.base):
-            raise CheckpointError("The checkpoint has no tokenizer.json and names no base model. Set `base`.")
-        try:
-            return locate(base, files=("tokenizer.json", "preprocessor_config.json"))
-        except CheckpointError as error:
-            raise CheckpointError(f"No tokenizer was found; `base` says where it is. {error}") from None
 
     def entries(self) -> Entries:
         return self.layout.entries()
 
     def documents(self) -> dict[str, dict[str, Any]]:
-        return self.layout.documents() | {"tokenizer.json": self.tokenizer.definition()}
+        return self.layout.documents() | super().documents()
 
     def sizing(self, max_pixels: int) -> GridSizing:
         return GridSizing(self.qwen.factor, max_pixels)
@@ -156,7 +129,7 @@ class Robometer(Family):
 
         model = ReferenceQwen3VL(self.config.model_dump(), under("model.", weights), device, dtype)
         with torch.device("meta"):
-            heads = _heads(self.layout.config.text_config.hidden_size)
+            heads = _heads(self.config.text_config.hidden_size)
         for name, head in heads.items():
             fill(head, under(f"{name}.", weights), device, dtype)
 

@@ -92,10 +92,21 @@ class Config(BaseModel):
         return self
 
 
+class VideoPixels(BaseModel):
+    """Of a whole video."""
+
+    shortest_edge: PositiveInt = 4096
+    longest_edge: PositiveInt = 25_165_824
+
+
 class Preprocessor(BaseModel):
-    """Its `size` has no effect in the authors' code, so it has none here."""
+    """The `size` of images has no effect in the code of Robometer's authors, so it has none here."""
 
     image_mean: tuple[Literal[0.5], Literal[0.5], Literal[0.5]] = (0.5, 0.5, 0.5)  # type: ignore[valid-type]
     image_std: tuple[Literal[0.5], Literal[0.5], Literal[0.5]] = (0.5, 0.5, 0.5)  # type: ignore[valid-type]
     do_normalize: Literal[True] = True
     do_rescale: Literal[True] = True
+
+
+class VideoPreprocessor(Preprocessor):
+    size: VideoPixels = VideoPixels()

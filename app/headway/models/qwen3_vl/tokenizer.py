@@ -39,6 +39,10 @@ class Tokenizer:
     def _text(self, text: str) -> tuple[int, ...]:
         return tuple(self._plain.encode(text, add_special_tokens=False).ids)
 
+    def decode(self, ids: Sequence[int]) -> str:
+        """Special tokens are left out."""
+        return self._plain.decode(ids)
+
     def special(self, name: str) -> int:
         if name not in self._special:
             raise CheckpointError(f"The tokenizer has no {name}, so it is not this model's. Check `base`.")

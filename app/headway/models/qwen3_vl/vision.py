@@ -66,8 +66,9 @@ class _Merger(nn.Module):
 
 
 class VisionModel(nn.Module):
-    def __init__(self, config: VisionConfig) -> None:
+    def __init__(self, config: VisionConfig, pictures: int) -> None:
         super().__init__()
+        self.pictures = pictures
         self.config, width, patch = config, config.hidden_size, config.patch_size
         self.patch_embed = holder(proj=nn.Conv3d(3, width, (config.temporal_patch_size, patch, patch)))
         self.pos_embed = holder(weight=(config.num_position_embeddings, width))
@@ -83,10 +84,11 @@ class VisionModel(nn.Module):
         grids = [_grid(frame.size[0] // patch, frame.size[1] // patch, merge, side) for frame, _ in work]
         counts = [len(grid["places"]) for grid in grids]
         # Bytes travel, in runs of a patch's width; the device reorders and normalises them.
-        pixels = np.empty((sum(counts), patch * patch * 3), np.uint8)
+        pixels = np.empty((sum(counts), self.pictures, patch * patch, 3), np.uint8)
         for (frame, _), part in zip(work, np.split(pixels, np.cumsum(counts)[:-1]), strict=True):
-            blocks = frame.pixels().reshape(-1, merge, patch, frame.size[1] // (patch * merge), merge, patch * 3)
-            blocks = blocks.transpose(0, 3, 1, 4, 2, 5)
+            across = frame.size[1] // (patch * merge)
+            blocks = frame.pixels().reshape(self.pictures, -1, merge, patch, across, merge, patch * 3)
+            blocks = blocks.transpose(1, 4, 2, 5, 0, 3, 6)
             part.reshape(blocks.shape)[:] = blocks
         return {name: joined([grid[name] for grid in grids]) for name in grids[0]} | {
             "pixels": torch.from_numpy(pixels),
@@ -100,14 +102,14 @@ class VisionModel(nn.Module):
             "places": ints(patches, 2),
             "corners": ints(patches, 4),
             "shares": torch.zeros(patches, 4),
-            "pixels": torch.zeros(patches, 3 * self.config.patch_size**2, dtype=torch.uint8),
+            "pixels": torch.zeros(patches, self.pictures, self.config.patch_size**2, 3, dtype=torch.uint8),
             "slots": ints(tokens),
             "tiles": ints(patches // 64 + tokens // MIN_COST, 4),
         }
 
     def _embed(self, ops: TorchOps, batch: Batch, dtype: torch.dtype) -> Tensor:
         pixels, corners, shares = batch["pixels"], batch["corners"], batch["shares"]
-        patches = pixels.float().div_(255).sub_(0.5).div_(0.5).to(dtype).view(len(pixels), 1, -1, 3).permute(0, 3, 1, 2)
+        patches = pixels.float().div_(255).sub_(0.5).div_(0.5).to(dtype).permute(0, 3, 1, 2)
         # A still frame fills every time slot of its patch.
         patches = patches.expand(-1, -1, self.config.temporal_patch_size, -1).reshape(len(pixels), -1)
         table = self.pos_embed.weight

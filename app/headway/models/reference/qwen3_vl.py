@@ -1,6 +1,7 @@
 """Qwen3-VL as transformers runs it."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from transformers import Qwen3VLConfig, Qwen3VLModel
 from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLImageProcessorPil
 
 from headway.checkpoint.weights import Weight, decoded, rows_of
+from headway.media.frames import Pixels
 from headway.models.prompt import Prompt
 from headway.models.reference.shells import fill
 
@@ -59,6 +61,15 @@ class ReferenceQwen3VL:
                 arguments = (module.config,) if hasattr(module, "config") else (module.dim, module.theta)
                 self.model.set_submodule(path, type(module)(*arguments).to(self.device))
 
+    def _patches(self, images: Sequence[Pixels]) -> dict[str, Tensor]:
+        """Qwen3-VL takes each group of a video's frames as one image, whose patches differ between time slots."""
+        process = partial(self.processor, input_data_format="channels_last", return_tensors="pt")
+        if images[0].ndim == 3:
+            return dict(process(images=images))
+        slots = [process(images=list(pictures)) for pictures in zip(*images, strict=True)]
+        patches = [slot["pixel_values"].unflatten(1, (3, len(slots), -1))[:, :, 0] for slot in slots]
+        return dict(slots[0], pixel_values=torch.stack(patches, 2).flatten(1))
+
     def inputs(self, prompts: Sequence[Prompt]) -> tuple[dict[str, Tensor], Tensor]:
         """The model's arguments for prompts of one length, and a mask of the tokens that are read."""
         rows, reads, images = [], [], []
@@ -72,7 +83,7 @@ class ReferenceQwen3VL:
             rows.append(ids)
         input_ids = torch.tensor(rows)
         arguments = {"input_ids": input_ids, "mm_token_type_ids": (input_ids == self.image_token).int()}
-        arguments |= self.processor(images=images, input_data_format="channels_last", return_tensors="pt")
+        arguments |= self._patches(images)
         mask = torch.tensor(reads, device=self.device).view(input_ids.shape)
         return {name: value.to(self.device) for name, value in arguments.items()}, mask
 
