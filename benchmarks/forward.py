@@ -15,8 +15,6 @@ from benchmarks.baselines import Transformers, matmul_rate, operations
 from benchmarks.driver import Driver, Request, driven
 from benchmarks.generate import write_configuration
 from benchmarks.measure import HEADWAY, Bench, Row
-from headway.engine.jobs import Job, Ticket
-from headway.engine.scheduler import Scheduler
 from headway.media.frames import Size
 from headway.media.sampling import context_indices
 from headway.models.family import Query
@@ -62,11 +60,8 @@ WORKLOADS = {
 def _profile(bench: Bench, driver: Driver, prompts: Sequence[Prompt]) -> dict[str, float]:
     """Milliseconds by kernel. The profiler sees only its own thread, so the idle worker's runner is driven here."""
     lane = driver.served.lane
-    scheduler = Scheduler(lane.runner.backbone, lane.scheduler.capacity)
-    scheduler.add(Job(prompts, [0] * len(prompts), Ticket()))
     with profile(activities=[ProfilerActivity.CUDA if bench.gpu else ProfilerActivity.CPU]) as profiler:
-        while scheduler.waiting:
-            lane.runner.launch(scheduler.plan()).land()
+        lane.runner.run_now([prompts])
     lane.scheduler.restart([])  # Its pools have been overwritten.
     spent = {
         x.key[:80]: x.self_device_time_total if bench.gpu else x.self_cpu_time_total for x in profiler.key_averages()

@@ -12,7 +12,7 @@ from headway.engine.cuda import Cuda
 from headway.engine.memory import Capacity
 from headway.engine.runner import Runner
 from headway.engine.startup import checked_runner
-from headway.errors import ScoringError
+from headway.errors import RequestError, ScoringError
 from headway.kernels.torch_ops import TorchOps
 from headway.kernels.triton_ops import TritonOps
 from headway.media.frames import Frame
@@ -79,23 +79,31 @@ class RowByRow(TorchOps):
 
 
 class Splitting(RowByRow):
-    """As cuBLAS may be: other bits at one step size."""
+    """As cuBLAS may be: other bits in the last rows of one size of matmul."""
 
-    def __init__(self, surer):
+    def __init__(self, rows, surer):
         super().__init__()
-        self.surer = surer
+        self.rows, self.surer = rows, surer
 
     def matmul(self, x, weight, bias):
-        return super().matmul(x, weight, bias) * (1.01 if len(x) == 128 else 1)
+        out = super().matmul(x, weight, bias)
+        out[-2:] *= 1.1 if len(x) == self.rows else 1
+        return out
 
     def without_cublas(self):
         return self.surer
 
 
+@pytest.mark.parametrize("rows", [192, 4 * 192, 192 // 16], ids=["decoder", "vision", "heads"])
 @torch.no_grad()
-def test_start_up_changes_matmul_if_one_graph_gives_other_bits(generated, tmp_path):
-    model, capacity = loaded(generated(), tmp_path, dtype=torch.bfloat16), Capacity((64, 128, 256), 512, 512)
+def test_start_up_changes_matmul_if_one_graph_gives_other_bits(generated, tmp_path, rows):
+    model, capacity = loaded(generated(), tmp_path, dtype=torch.bfloat16), Capacity((64, 192, 256), 512, 512)
     sure = RowByRow()
-    assert checked_runner(model, Splitting(sure), capacity, NoCuda(model.device)).ops is sure
+    assert checked_runner(model, Splitting(rows, sure), capacity, NoCuda(model.device)).ops is sure
     with pytest.raises(ScoringError, match="batch-mates"):
-        checked_runner(model, Splitting(None), capacity, NoCuda(model.device))
+        checked_runner(model, Splitting(rows, None), capacity, NoCuda(model.device))
+
+
+def test_start_up_refuses_memory_that_cannot_hold_its_own_prompt(generated, tmp_path):
+    with pytest.raises(RequestError, match="memory holds 100"):
+        checked_runner(loaded(generated(), tmp_path), TorchOps(), Capacity((64,), 100, 64), None)

@@ -125,6 +125,15 @@ def test_behind_many_clips_a_live_frame_waits_no_longer_than_its_share():
     assert waits.count(1) >= 10
 
 
+def test_only_live_frames_take_a_step_past_a_short_budget():
+    device = Device(step=1024, slots=3000)
+    device.add(*labelling(1))
+    assert 256 - 42 < device.scheduler.plan(256).cost <= 256
+    for robot in range(8):
+        device.add(prompt(10 + robot, robot), ticket=Ticket(live=True))
+    assert len(device.scheduler.plan(256).jobs) >= 8
+
+
 def test_a_newcomer_shares_equally_with_a_job_that_has_run_for_long():
     device = Device()
     old = device.add(*labelling(1, 900))

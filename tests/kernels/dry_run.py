@@ -112,7 +112,7 @@ def main(family, folder, min_weights, dtype, capabilities, budgets):
     capability = None
     for setting in budgets:
         total = setting or model.device_bytes + memory.SPARE
-        (capacity,) = memory.divide([model], total - memory.CUBLAS_WORKSPACE, 4096)
+        (capacity,) = memory.divide([model], total, 4096)
         ends = memory.Capacity((capacity.ladder[0], capacity.step_tokens), capacity.slots, capacity.feature_slots)
         with Watch() as watch:
             Runner(model, TritonOps(), ends, Capturing(watch))

@@ -60,6 +60,11 @@ def test_dinov2(dinov2):
     assert set(found["shared"]["80"]) == KERNELS - {"_rotate", "_swiglu"}
 
 
+@pytest.mark.parametrize("family", ["topreward", pytest.param("roboreward", marks=pytest.mark.slow)])
+def test_the_video_families(full, family):
+    dry_run(family=family, folder=full, min_weights=4e6, dtype="bfloat16", capabilities=[], budgets=[None])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_consumer_cards(full, dtype):

@@ -23,6 +23,8 @@ class Cuda:
     def renew(self) -> None:
         """Give back the memory that the reference path or a discarded runner held."""
         gc.collect()
+        if not self._graphs:
+            torch._C._cuda_clearCublasWorkspaces()  # Each thread and stream that multiplied keeps one.
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
 
@@ -37,8 +39,12 @@ class Cuda:
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         self._graphs.append(graph := torch.cuda.CUDAGraph())
-        # Other threads may read memory statistics meanwhile.
-        with unsplit_cublas(), torch.cuda.graph(graph, self._pool, self._capturing, capture_error_mode="thread_local"):
+        with (
+            unsplit_cublas(),
+            torch.cuda.stream(self._capturing),  # A capture that fails does not leave its stream by itself.
+            # Other threads may read memory statistics meanwhile.
+            torch.cuda.graph(graph, self._pool, self._capturing, capture_error_mode="thread_local"),
+        ):
             work()
         return graph.replay
 

@@ -17,6 +17,8 @@ class Ticket:
     """Goes into every cache key. A new one bypasses the caches."""
     alone: bool = False
     """Whether its steps must hold nobody else's work."""
+    live: bool = False
+    """Whether a robot waits on each answer, as on a stream."""
     due: float = 0.0
     """When its latest prompt should finish, on the scheduler's clock."""
     queue_seconds: float = 0.0

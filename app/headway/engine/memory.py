@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from headway.checkpoint.install import linear_weights
 from headway.checkpoint.lora import Adapted
-from headway.checkpoint.weights import DEVICE_CHUNK, Rowwise, Weight
+from headway.checkpoint.weights import DEVICE_CHUNK, Rowwise
 from headway.config.models import SPARE
 from headway.errors import ConfigError
 from headway.models.backbone import Footprint
@@ -17,6 +18,8 @@ from headway.models.loading import Model, device_bytes
 CUBLAS_WORKSPACE = 40 * 10**6
 DECODING_BYTES = 16
 """For each value in a chunk that torch ops decode: a bound on the temporaries."""
+FRAGMENTATION = 1.3
+"""The graphs' pool keeps whole blocks, so it holds more than the tensors alive at once. This is an estimate."""
 WORK_SHARE = 0.28
 """Of the spare memory, the most that a step's activations take."""
 FEATURES_PER_SLOT = 3
@@ -62,9 +65,10 @@ def budget(setting: int | None, device: torch.device, weights: int) -> int:
     return min(setting or weights + max(SPARE, total // 8), weights + int(0.9 * free))
 
 
-def _expansion(weights: Sequence[Weight], dtype: torch.dtype) -> int:
+def _expansion(model: Model) -> int:
     """Room to expand the largest pair of matrices that are multiplied together, and to decode them."""
-    matrices = [x for x in weights if len(x.shape) > 1 and not (isinstance(x, Tensor) and x.dtype == dtype)]
+    weights, dtype = [model.weights[name] for name in linear_weights(model.family.skeleton)], model.dtype
+    matrices = [x for x in weights if not (isinstance(x, Tensor) and x.dtype == dtype)]
     by_ops = [x.numel() for x in matrices if isinstance(x.base if isinstance(x, Adapted) else x, Rowwise)]
     decoding = DECODING_BYTES * min(DEVICE_CHUNK, max(by_ops, default=0))
     return 2 * max((x.numel() for x in matrices), default=0) * dtype.itemsize + decoding
@@ -79,10 +83,11 @@ def _slot_bytes(footprint: Footprint, dtype: torch.dtype) -> int:
 def divide(models: Sequence[Model], total: int, step_tokens: int) -> list[Capacity]:
     """Steps run one at a time and share their working memory. The rest gives each model equally many slots."""
     weights = device_bytes(models)
-    fixed = weights + max(_expansion(model.device_weights, model.dtype) for model in models)
-    fixed += CUBLAS_WORKSPACE * (models[0].device.type == "cuda")
+    fixed = weights + max(map(_expansion, models))
+    gpu = models[0].device.type != "cpu"
+    fixed += CUBLAS_WORKSPACE * gpu
     shapes = [(model.family.backbone.footprint, model.dtype) for model in models]
-    token_work = max(footprint.work * dtype.itemsize for footprint, dtype in shapes)
+    token_work = int(max(shape.work * dtype.itemsize for shape, dtype in shapes) * (FRAGMENTATION if gpu else 1))
     slot_bytes = max(1, sum(_slot_bytes(footprint, dtype) for footprint, dtype in shapes))
     least = max(512, *(footprint.quantum for footprint, _ in shapes))
     if total < (needed := fixed + least * (token_work + slot_bytes)):

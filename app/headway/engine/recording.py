@@ -2,18 +2,21 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from headway.config.models import ModelSpec
-from headway.config.settings import EngineSettings
+from headway.config.settings import EngineSettings, MediaLimits
 from headway.engine.golden import Case, Golden, StoredClip, default_case
-from headway.engine.served import Served
 from headway.engine.service import Engine, present
 from headway.errors import ConfigError, HeadwayError
+from headway.media.decoders import Decoders
 from headway.media.resize import resize
+from headway.media.stills import read_still
+from headway.models.family import Family
 from headway.schema import Sampling
 
 log = logging.getLogger(__name__)
@@ -21,19 +24,22 @@ MAX_FRAMES = 8
 """The check repeats for as long as the model serves, so its clip is kept short."""
 
 
-async def _case(engine: Engine, served: Served, video: Path | None, task: str | None, goal: Path | None) -> Case:
+async def own_case(
+    family: Family, limits: MediaLimits, video: Path | None, task: str | None, goal: Path | None = None
+) -> Case:
+    """The shipped case, with whatever the user has given in its place."""
     case, sampling = default_case(), Sampling(max_frames=MAX_FRAMES)
-    sizing = served.family.sizing(case.settings.max_pixels)
+    sizing = family.sizing(case.settings.max_pixels)
     changes: dict[str, Any] = {"task": task or ("" if video else case.task)}
-    if "task" in served.family.needs and not changes["task"].strip():
+    if "task" in family.needs and not changes["task"].strip():
         raise ConfigError("--video needs --task: what the robot in that clip is doing.")
     if video:
-        with video.open("rb") as file:
-            clip = await engine.video(file, sampling)(sizing)
+        with closing(Decoders(limits, 1)) as decoders, video.open("rb") as file:
+            clip = await decoders.read_video(file, sampling, sizing)
         changes["clip"] = StoredClip.of(np.stack([frame.pixels() for frame in clip.frames]))
-    if goal and "goal" in served.family.needs:
+    if goal and "goal" in family.needs:
         with goal.open("rb") as file:
-            pixels = await engine.still(file, sampling)
+            pixels = read_still(file, "rgb", limits)
         changes["goal"] = StoredClip.of(resize(pixels, sizing(pixels.shape[:2]))[None])
     return case.model_copy(update=changes)
 
@@ -57,7 +63,7 @@ async def record_all(
         for name, served in engine.models.items():
             try:
                 served.require_ready()
-                case = await _case(engine, served, video, task, goal)
+                case = await own_case(served.family, settings, video, task, goal)
                 golden = Golden.of(case, await served.uncached(case), served.model.digest, served.check.environment)
                 golden.write(paths[name])
             except (HeadwayError, OSError) as error:

@@ -1,18 +1,20 @@
 """Computes the steps that the scheduler plans: eagerly on a CPU, and as CUDA graphs on a GPU."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
+from headway.engine.jobs import Job, Ticket
 from headway.engine.memory import Capacity
-from headway.engine.scheduler import Step
+from headway.engine.scheduler import Scheduler, Step
 from headway.kernels.torch_ops import TorchOps
 from headway.models.backbone import Batch, Pools
 from headway.models.loading import Model
+from headway.models.prompt import Floats, Prompt
 
 if TYPE_CHECKING:
     from headway.engine.cuda import Cuda
@@ -72,6 +74,7 @@ class _Graphs:
 class Runner:
     def __init__(self, model: Model, ops: TorchOps, capacity: Capacity, cuda: "Cuda | None") -> None:
         self.family, self.backbone, self.ops, self.cuda = model.family, model.family.backbone, ops, cuda
+        self.capacity = capacity
         (levels, width), (layers, heads, size) = self.backbone.footprint.features, self.backbone.footprint.states
         empty = partial(torch.empty, dtype=model.dtype, device=model.device)
         self.pools = Pools(
@@ -104,3 +107,16 @@ class Runner:
         assert readout is not None
         readout = readout[: len(step.reads)]
         return Flight(step, *self.cuda.download(readout)) if self.cuda else Flight(step, readout)
+
+    def run_now(self, requests: Sequence[Sequence[Prompt]], budget: int = 0) -> list[list[list[Floats]]]:
+        """Run requests together on this thread, sharing no cache entry. It overwrites the pools.
+
+        With a `budget`, every step is cut and padded to that many tokens.
+        """
+        scheduler = Scheduler(self.backbone, self.capacity)
+        jobs = [Job(x, list(map(scheduler.fitted, x)), Ticket(salt=b"%d" % at)) for at, x in enumerate(requests)]
+        for job in jobs:
+            scheduler.add(job)
+        while scheduler.waiting:
+            self.launch(scheduler.plan(budget), pad_to=budget).land()
+        return [job.results for job in jobs]

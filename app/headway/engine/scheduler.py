@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from headway.engine.cache import Entry, SlotCache
 from headway.engine.jobs import Counters, Job, Ticket
 from headway.engine.memory import Capacity
+from headway.errors import RequestError
 from headway.media.frames import Frame
 from headway.models.backbone import MIN_COST, Backbone, Picture, Slots, Span
 from headway.models.prompt import Prompt
@@ -69,6 +70,24 @@ class Scheduler:
         everyone = dict.fromkeys([*jobs, *(place.job for place in self._places)])
         self._places = [_Place(job, len(job.results)) for job in everyone if not job.future.done()]
 
+    def fitted(self, prompt: Prompt) -> int:
+        """The tokens of a prompt. One that could never be planned is refused."""
+        sizes = list(map(self.backbone.tokens, prompt))
+        if max(sizes) > self.capacity.step_tokens:
+            raise RequestError(
+                f"One frame takes {max(sizes):,} tokens, and a step holds {self.capacity.step_tokens:,}. Lower "
+                "max_pixels, or raise the server's --step-tokens and --memory.",
+                "does_not_fit",
+            )
+        if sum(sizes) > self.capacity.slots:
+            raise RequestError(
+                f"One pass over {sum(bool(segment.frame) for segment in prompt)} frames takes {sum(sizes):,} tokens, "
+                f"and the server's memory holds {self.capacity.slots:,}. Use fewer frames in a pass (max_frames, or "
+                "mode=prefix with a small context), lower max_pixels, or raise the server's --memory.",
+                "does_not_fit",
+            )
+        return sum(sizes)
+
     def add(self, job: Job) -> None:
         self._places.append(_Place(job))
 
@@ -77,9 +96,12 @@ class Scheduler:
         return bool(self._places)
 
     def plan(self, budget: int | None = None) -> Step:
-        """Fill a step from whatever is waiting. It must be launched before the next one is planned."""
+        """Fill a step from whatever is waiting. It must be launched before the next one is planned.
+
+        Only a live frame, or a single large segment, takes a step past `budget`.
+        """
         self._drop_abandoned()
-        step, budget = Step(), budget or self.capacity.step_tokens
+        step, most = Step(), self.capacity.step_tokens
         queue = sorted((self._next_pass(place).due, order, place) for order, place in enumerate(self._places))
         features: list[Entry] = []
         ended: list[list[Entry]] = []
@@ -97,7 +119,8 @@ class Scheduler:
             if current.entries is None:
                 self._blocked = self._blocked or place  # Nothing that is due later may take memory before it.
                 continue
-            if not self._advance(job, current, current.entries, step, budget, features):
+            limit = most if job.ticket.live else min(budget or most, most)
+            if not self._advance(job, current, current.entries, step, limit, features):
                 break
             step.completed.append((job, [e for e, s in zip(current.entries, current.prompt, strict=True) if s.read]))
             ended.append(current.entries)

@@ -69,23 +69,29 @@ def _admit(setting: int | None, held: int, wanted: int) -> None:
         )
 
 
-def checked_runner(model: Model, ops: TorchOps, capacity: memory.Capacity, cuda: "Cuda | None") -> Runner:
-    """A runner whose answers have been seen not to depend on how work is batched or cut."""
+def _invariant_runner(model: Model, ops: TorchOps, capacity: memory.Capacity, cuda: "Cuda | None") -> Runner:
     runner = Runner(model, ops, capacity, cuda)
     if not cuda and model.dtype != torch.float32:
         return runner  # A CPU promises that in float32 only.
     query, frames = default_case().request(model.family, PROBE_PIXELS)
-    spread = invariance.spread(runner, capacity, model.family.prompts(query, frames[:3]))
+    spread = invariance.spread(runner, model.family.prompts(query, frames[:3]))
     if math.isnan(spread):
         raise ScoringError("The model gives NaN or infinity on the golden clip, so its weights are damaged.")
-    if spread <= (0 if cuda else invariance.CPU_TOLERANCE):
-        return runner
-    if cuda and model.dtype == torch.bfloat16 and (surer := ops.without_cublas()):
-        log.warning("cuBLAS changes its sums with the batch on this GPU, so Headway uses its own matmul")
-        del runner
-        cuda.renew()
-        return checked_runner(model, surer, capacity, cuda)
-    raise ScoringError(f"On {model.device} an answer changes by {spread:.3g} with its batch-mates, so none is given.")
+    if spread > (0 if cuda else invariance.CPU_TOLERANCE):
+        raise ScoringError(f"On {model.device} an answer changes by {spread:.3g} with its batch-mates.")
+    return runner
+
+
+def checked_runner(model: Model, ops: TorchOps, capacity: memory.Capacity, cuda: "Cuda | None") -> Runner:
+    """A runner whose answers have been seen not to depend on how work is batched or cut."""
+    try:
+        return _invariant_runner(model, ops, capacity, cuda)
+    except (ScoringError, RuntimeError) as error:  # cuBLAS may also have no way to multiply without splitting.
+        if not (cuda and model.dtype == torch.bfloat16 and (surer := ops.without_cublas())):
+            raise
+        log.warning("Trying Headway's own matmul in place of cuBLAS. %s", error)
+    cuda.renew()
+    return _invariant_runner(model, surer, capacity, cuda)
 
 
 def bring_up(models: Sequence[Served], settings: EngineSettings) -> None:
@@ -98,8 +104,11 @@ def bring_up(models: Sequence[Served], settings: EngineSettings) -> None:
             with _fails(served):
                 served.began = time.monotonic()
                 admit = partial(_admit, settings.memory, device_bytes(check.model for check in loaded.values()))
-                model = load(served.spec, ops, device, served.dtype, settings.cache_dir, served.report, admit, shelf)
-                loaded[served] = Check(served.spec, model, settings.cache_dir, served.report)
+                spec, cache, report = served.spec, settings.cache_dir, served.report
+                # No name holds the model, so that one whose check fails gives its memory back.
+                loaded[served] = Check(
+                    spec, load(spec, ops, device, served.dtype, cache, report, admit, shelf), cache, report
+                )
         if not loaded:
             return
         if cuda:

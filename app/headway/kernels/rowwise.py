@@ -22,6 +22,7 @@ def _norm(
     x = tl.load(residual + at, live, 0.0)
     if update is not None:
         x = (x.to(tl.float32) + tl.load(update + at, live, 0.0).to(tl.float32)).to(x.dtype)
+        tl.debug_barrier()  # In a narrow row, several warps hold one element, and all must have read it first.
         tl.store(residual + at, x, live)
     y = x.to(tl.float32)
     if bias is not None:

@@ -4,7 +4,7 @@ import asyncio
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,16 +22,14 @@ from headway.checkpoint.weights import Entry, digest, joint_digest, tensors_of
 from headway.config.models import ModelSpec
 from headway.config.settings import MediaLimits
 from headway.engine.check import Check
-from headway.engine.golden import Case, Golden, StoredClip, default_case
-from headway.engine.recording import MAX_FRAMES
+from headway.engine.golden import Case, Golden, default_case
+from headway.engine.recording import own_case
 from headway.errors import CheckpointError, ConfigError, ScoringError
 from headway.kernels.torch_ops import TorchOps
-from headway.media.decoders import Decoders
 from headway.models.families import FAMILIES
 from headway.models.family import Family, Scores
 from headway.models.loading import Model, Report, in_quarters, open_family
 from headway.models.tuning import tuned
-from headway.schema import Sampling
 from headway.toolbox.opening import Checkpoint
 from headway.toolbox.streaming import score, streamed
 
@@ -101,19 +99,6 @@ def _drafting(out: Path, force: bool) -> Iterator[Path]:
         raise CheckpointError(f"Cannot write {out}: {error.strerror or error}.") from None
 
 
-def _case(family: Family, video: Path | None, task: str | None) -> Case:
-    case = default_case()
-    task = task or ("" if video else case.task)
-    if "task" in family.needs and not task.strip():
-        raise ConfigError("--video needs --task: what the robot in that clip is doing.")
-    if not video:
-        return case.model_copy(update={"task": task})
-    with closing(Decoders(MediaLimits(), 1)) as decoders, video.open("rb") as file:
-        sizing = family.sizing(case.settings.max_pixels)
-        frames = asyncio.run(decoders.read_video(file, Sampling(max_frames=MAX_FRAMES), sizing)).frames
-    return case.model_copy(update={"task": task, "clip": StoredClip.of(np.stack([x.pixels() for x in frames]))})
-
-
 def _write_companions(folder: Path, source: Source, family: Family, unpacked: set[str]) -> None:
     settings = {
         "quant_method": "bitsandbytes",
@@ -164,7 +149,8 @@ def quantize(
     _check_target(out := out.resolve(), spec, video, force)
     source, family = open_family(spec)
     entries = tuned(family, family.entries(), spec)
-    chosen, case = choose(family.skeleton, entries, spec.quantize_min_weights), _case(family, video, task)
+    chosen = choose(family.skeleton, entries, spec.quantize_min_weights)
+    case = asyncio.run(own_case(family, MediaLimits(), video, task))
     with _drafting(out, force) as draft:
         report("scoring the clip with the source's weights")
         before = score(streamed(family, entries), case)

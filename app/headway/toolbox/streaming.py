@@ -11,10 +11,8 @@ from torch import Tensor
 from headway.checkpoint.install import assign, derived, linear_weights, on_host, verify
 from headway.checkpoint.weights import Entries, Entry, Packed, Weight, by_library, decode_into, rows_of
 from headway.engine.golden import Case
-from headway.engine.jobs import Job, Ticket
 from headway.engine.memory import Capacity
 from headway.engine.runner import Runner
-from headway.engine.scheduler import Scheduler
 from headway.kernels.torch_ops import TorchOps
 from headway.models.family import Family, Scores
 from headway.models.loading import Model
@@ -63,16 +61,11 @@ def readouts(model: Model, prompts: Sequence[Prompt]) -> list[list[Floats]]:
     sizes = [list(map(backbone.tokens, prompt)) for prompt in prompts]
     step = max(STEP_TOKENS, *map(max, sizes))
     slots = max(step, *map(sum, sizes))
-    capacity = Capacity((step,), slots, slots)
-    runner, scheduler = Runner(model, TorchOps(), capacity, None), Scheduler(backbone, capacity)
-    scheduler.add(job := Job(prompts, list(map(sum, sizes)), Ticket()))
-    while scheduler.waiting:
-        runner.launch(scheduler.plan()).land()
-    return job.results
+    return Runner(model, TorchOps(), Capacity((step,), slots, slots), None).run_now([prompts])[0]
 
 
 def score(model: Model, case: Case) -> Scores:
     async def run(prompts: Sequence[Prompt]) -> list[list[Floats]]:
         return readouts(model, prompts)
 
-    return asyncio.run(model.family.series(run, *case.request(model.family)))
+    return asyncio.run(model.family.golden(run, *case.request(model.family)))
