@@ -1,6 +1,7 @@
 """Sampling a video, against decoding all of it."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import av
@@ -21,14 +22,14 @@ def decode_all(path: Path) -> None:
             pass
 
 
+def sample(options: ProgressOptions, path: Path) -> None:
+    with path.open("rb") as file:
+        sample_video(file, options, GridSizing(32, options.max_pixels), MediaLimits(), lambda index, pixels: None)
+
+
 def rows(bench: Bench) -> Iterator[Row]:
     path = inputs.video(bench.scratch / "av1.mp4", 1800, (480, 640), fps=30, av1=True)
     whole = bench.milliseconds(lambda: path, decode_all)
-
-    def sample(options: ProgressOptions) -> None:
-        with path.open("rb") as file:
-            sample_video(file, options, GridSizing(32, options.max_pixels), MediaLimits(), lambda index, pixels: None)
-
     for name, options in {"16 frames": ProgressOptions(), "3 fps": ProgressOptions(mode="prefix")}.items():
-        own = bench.milliseconds(lambda options=options: options, sample)  # type: ignore[misc]
+        own = bench.milliseconds(lambda: path, partial(sample, options))
         yield Row(f"sampling a minute of 480x640 AV1, {name}", {HEADWAY: own, "decoding all of it": whole})

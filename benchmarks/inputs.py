@@ -40,6 +40,7 @@ def video(path: Path, count: int, size: Size, fps: int = 10, av1: bool = False) 
     height, width = size
     coarse = Image.fromarray(pixels(1, (height // 8, (width + 2 * count) // 8))[0])
     scene = np.asarray(coarse.resize((width + 2 * count, height), Image.Resampling.BICUBIC))
+    path.parent.mkdir(exist_ok=True)
     with av.open(path, "w") as file:
         if av1:
             stream = file.add_stream("libsvtav1", Fraction(fps), {"g": "2", "crf": "30", "preset": "12"})

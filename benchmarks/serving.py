@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import socket
 import statistics
 import subprocess
@@ -10,7 +11,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
 
 import httpx
 
@@ -38,8 +38,10 @@ class Server:
     http: httpx.Client
     seconds_to_ready: float
 
-    def post(self, route: str, files: dict[str, bytes], **fields: Any) -> dict[str, Any]:
-        return self.http.post(route, files=files, data=fields).raise_for_status().json()
+    def forward_ms(self) -> float:
+        """Of all requests so far."""
+        total = re.search(r'stage_seconds_sum.*stage="forward".* (\S+)', self.http.get("/metrics").text)
+        return 1000 * float(total[1]) if total else 0
 
 
 @contextmanager

@@ -1,0 +1,78 @@
+"""The commands, each as a whole process, against what it cannot do without."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from benchmarks import inputs
+from benchmarks.baselines import Transformers
+from benchmarks.driver import driven
+from benchmarks.forward import Workload
+from benchmarks.generate import generate
+from benchmarks.measure import HEADWAY, Bench, Row
+from benchmarks.serving import command, served
+from benchmarks.synthetic.dataset import write_dataset
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def _read(*folders: Path) -> None:
+    buffer = bytearray(2**24)
+    for path in (path for folder in folders for path in folder.glob("*.safetensors")):
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+
+
+def _python(statement: str) -> float:
+    return _seconds(partial(subprocess.run, [sys.executable, "-c", statement], check=True))
+
+
+def _scoring(bench: Bench) -> Iterator[Row]:
+    size, episodes, length = ((480, 640), 4, 600) if bench.gpu else ((96, 128), 2, 160)
+    episode, run = Workload(1, length, size, "prefix"), partial(command, bench)
+    with driven(bench) as driver:
+        clips = bench.milliseconds(Workload(20, 10, (256, 256)).fresh, driver.score, 1) / 1000
+        forward = episodes * bench.milliseconds(episode.fresh, partial(driver.score, mode="prefix"), 1) / 1000
+        peer = Transformers(bench, driver.served.model, fastest=True)
+        loop = episodes * peer.milliseconds(partial(episode.batches, driver), 1) / 1000
+    for at in range(20):
+        inputs.video(bench.scratch / "rollouts" / f"{at}.mp4", 32, (240, 240))
+    score = partial(run, "score", "rollouts", "--task", inputs.task())
+    with served(bench) as server:
+        start, remote = server.seconds_to_ready, _seconds(partial(score, "--url", server.url))
+    yield Row("`score --url`, 20 clips", {HEADWAY: remote, "the forward alone": clips}, "s")
+    yield Row("`score`, 20 clips", {HEADWAY: _seconds(score), "start-up and the forward": start + clips}, "s")
+    dataset = write_dataset(bench.scratch / "dataset", episodes, length, size)
+    values = {"start-up and the forward": start + forward, "transformers in batches of 32, the forward alone": loop}
+    own = _seconds(partial(run, "label", dataset, "--output", "labels.parquet"))
+    name = f"`label`, {episodes} episodes of {length} frames of {size[0]}x{size[1]} AV1"
+    yield Row(name, {HEADWAY: own} | values, "s", {"device busy after start-up": forward / (own - start)})
+
+
+def _checkpoints(bench: Bench) -> Iterator[Row]:
+    packed, plain = bench.checkpoint, generate(bench.scratch / "bf16", bench.shape, nf4=False)
+    twin = generate(bench.scratch / "twin", bench.shape)
+    light, torch = _python("import numpy, pydantic, click"), _python("import torch")
+    jobs: dict[str, tuple[list[object], float, list[Path]]] = {
+        "inspect": ([packed], light, []),
+        "diff": ([packed, twin], light, [packed, twin]),
+        "compare": ([plain, packed], torch, [plain, packed]),
+        "quantize": ([plain, "quantized", "--min-weights", bench.shape.hidden**2 // 2], torch, [plain]),
+    }
+    for name, (arguments, imports, folders) in jobs.items():
+        floor = imports + _seconds(partial(_read, *folders))
+        own = _seconds(partial(command, bench, "checkpoint", name, *arguments))
+        yield Row(f"`checkpoint {name}`", {HEADWAY: own, "imports and reading the files": floor}, "s")
+
+
+def rows(bench: Bench) -> Iterator[Row]:
+    yield from _scoring(bench)
+    yield from _checkpoints(bench)

@@ -1,0 +1,86 @@
+"""Each way of reaching a server, on inputs that nothing was tuned to, against its floor: decoding and the forward."""
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks import decoding, inputs
+from benchmarks.forward import SMALL
+from benchmarks.measure import HEADWAY, Bench, Row
+from benchmarks.serving import Server, served
+from headway import Client
+from headway.schema import ProgressOptions
+
+FLOOR = "decode and forward alone"
+LONG_TASK = "then wipe the table and " * 100
+VIDEOS = {
+    "a short clip of 226x302": (32, (226, 302), 10),
+    "ten minutes of 240x320": (18_000, (240, 320), 30),
+    "five seconds of 4K": (150, (2160, 3840), 30),
+}
+
+
+def _timed(name: str, server: Server, work: Callable[[], object], decode_ms: float = 0, count: int = 1) -> Row:
+    """`work` must send frames that the server has not seen, and one request at a time."""
+    forward, began = server.forward_ms(), time.perf_counter()
+    work()
+    whole = 1000 * (time.perf_counter() - began)
+    return Row(name, {HEADWAY: whole / count, FLOOR: (decode_ms + server.forward_ms() - forward) / count})
+
+
+def _authors(server: Server, arrays: list[bytes]) -> None:
+    for array in arrays:
+        trajectory = {"frames": {"__numpy_file__": "frames"}, "task": inputs.task()}
+        fields = {"sample_0": json.dumps({"sample_type": "progress", "trajectory": trajectory})}
+        server.http.post("/evaluate_batch_npy", files={"frames": ("frames.npy", array)}, data=fields).raise_for_status()
+
+
+def _each(call: Callable[[Any], object], items: Any) -> Callable[[], object]:
+    return lambda: [call(item) for item in items]
+
+
+def _mix(client: Client, clips: list[Path]) -> Row:
+    """A live stream's wait for each frame while long and short requests keep the device busy."""
+    frames = inputs.pixels(16, SMALL)
+
+    def waits(part: slice) -> float:
+        with client.stream(inputs.task()) as stream:
+            began = time.perf_counter()
+            _each(stream.push, frames[part])()
+            return 1000 * (time.perf_counter() - began) / 8
+
+    alone = waits(slice(8))
+    with ThreadPoolExecutor(3) as pool:
+        others = [pool.submit(client.progress, inputs.pixels(200, SMALL), inputs.task(), mode="prefix")]
+        others += [pool.submit(client.progress, clip, inputs.task()) for clip in clips]
+        busy = waits(slice(8, 16))
+        for other in others:
+            other.result()
+    return Row("a stream's frame beside a labelling job and short clips", {HEADWAY: busy, "on an idle server": alone})
+
+
+def rows(bench: Bench) -> Iterator[Row]:
+    with served(bench) as server, Client(server.url) as client:
+        clips = [inputs.video(bench.scratch / f"short-{at}.mp4", 32, (240, 240)) for at in range(5)]
+        client.progress(clips.pop(), inputs.task())
+        for name, (count, size, fps) in VIDEOS.items():
+            path = inputs.video(bench.scratch / "video.mp4", count, size, fps)
+            decode = bench.milliseconds(partial(Path, path), partial(decoding.sample, ProgressOptions()), 1)
+            yield _timed(f"client, {name}", server, partial(client.progress, path, inputs.task()), decode)
+        arrays = inputs.pixels(30, (131, 173)).reshape(3, 10, 131, 173, 3)
+        work = _each(lambda array: client.progress(array, inputs.task() + LONG_TASK), arrays)
+        yield _timed("client, 10 frames of 131x173 and a 2,400-character task", server, work, count=3)
+        work = _each(lambda array: client.progress(array, "push"), inputs.pixels(100, (64, 64))[:, None])
+        yield _timed("client, each of 100 one-frame clips", server, work, count=100)
+        bodies = [inputs.npy(inputs.pixels(10, SMALL)) for _ in range(3)]
+        yield _timed("the authors' protocol, 10 frames of 256x256", server, partial(_authors, server, bodies), count=3)
+        pair = inputs.pixels(16, SMALL).reshape(2, 8, *SMALL, 3)
+        yield _timed("preference, 8 and 8 frames", server, partial(client.preference, pair[0], pair[1], inputs.task()))
+        with client.stream(inputs.task()) as stream:
+            work = _each(stream.push, inputs.pixels(30, (224, 224)))
+            yield _timed("stream, each of 30 frames of 224x224", server, work, count=30)
+        yield _mix(client, clips)
