@@ -23,6 +23,7 @@ def killed(folder, word, *arguments):
     assert done.returncode == -signal.SIGKILL, done.stderr
 
 
+@pytest.mark.slow
 def test_replicas_share_a_cache_in_which_a_quantization_was_killed(tmp_path, generated):
     packing = {"source": generated(nf4=False), "quantize": "nf4", "quantize_min_weights": 4000}
     write_models(tmp_path, {"tiny": packing})
@@ -86,6 +87,7 @@ def hub(folder):
             listening.shutdown()
 
 
+@pytest.mark.slow
 def test_a_killed_download_is_fetched_again(tmp_path, generated, server):
     with hub(generated()) as source:
         address = f"http://127.0.0.1:{source.server_port}"
