@@ -3,6 +3,7 @@
     HeadwayError
     ├── ConfigError          models.yaml, a setting or a golden file is wrong
     ├── CheckpointError      weights cannot be found, read or installed
+    ├── DatasetError         a dataset, or one episode of it, cannot be read
     ├── RequestError    422  the request cannot be scored as it stands
     │   ├── MediaError     422  a video, array or image cannot be read
     │   ├── TooLarge       413  an upload is past a limit
@@ -38,6 +39,10 @@ class ConfigError(HeadwayError):
 
 class CheckpointError(HeadwayError):
     code = "bad_checkpoint"
+
+
+class DatasetError(HeadwayError):
+    code = "bad_dataset"
 
 
 class RequestError(HeadwayError):

@@ -118,6 +118,7 @@ class ProgressReply(Provenance):
     rounding: Rounding | None = Field(description="Null in `sequence` mode.")
     progress: list[float]
     success: list[float] | None = Field(description="Null where the family has no success output.")
+    log_probability: list[float] | None = Field(None, description="For `topreward`: what `progress` is scaled from.")
     frame_indices: list[int]
     timestamps: list[float] | None = Field(description="Seconds from the first frame. Null for arrays and images.")
     source_frames: int
@@ -157,6 +158,7 @@ class StreamScore(BaseModel):
     index: int
     progress: float
     success: float | None
+    log_probability: float | None = None
     trend: float
     stalled: bool
 
@@ -194,6 +196,7 @@ class ModelInfo(ModelHealth):
     family: str
     needs: list[Literal["task", "goal"]] = Field(description="What a request must carry beside its frames.")
     has_success: bool
+    depends_on_later_frames: bool = Field(description="Whether a frame's `progress` can change as the clip grows.")
     device: str
     dtype: str
     revision: str | None = None

@@ -20,7 +20,9 @@ def reviewed(knots, success, index=0, frames=600):
     noise = np.random.default_rng(0).normal(0, 0.02, frames)
     progress = np.interp(np.linspace(0, len(knots) - 1, frames), range(len(knots)), knots) + noise
     chances = None if success is None else np.where(np.arange(frames) >= frames / 2, success, 0)
-    return review(Labels(Episode(index, "", frames, 0, "", 0), progress, chances, frames, "", b""), 30, 0.5)
+    return review(
+        Labels(Episode(index, "", frames, 0, "", 0), progress, chances, frames, "", b"", float(progress[-1])), 30, 0.5
+    )
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -11,7 +13,7 @@ from headway.errors import CheckpointError
 from tests.support.checkpoints import changed
 from tests.support.clips import noise
 from tests.support.models import loaded
-from tests.support.server import headway, problem, serve, write_models
+from tests.support.server import environment, headway, problem, serve, write_models
 
 TEXT = "model.language_model"
 
@@ -176,3 +178,26 @@ def test_too_little_memory_is_refused_with_the_numbers(generated, tmp_path):
     done = headway(tmp_path, "golden", "check", HEADWAY_MEMORY="3MB")
     assert done.returncode == 1
     assert "0.003 GB of memory is too little" in done.stdout
+
+
+WATCHED = """
+import sys
+from headway.cli import main
+
+def refuse(event, arguments):
+    if event == "socket.getaddrinfo":
+        print("looked up", arguments[0], file=sys.stderr)
+        raise OSError("no network")
+
+sys.addaudithook(refuse)
+main()
+"""
+
+
+def test_a_local_model_is_loaded_and_checked_without_the_network(generated, tmp_path):
+    write_models(tmp_path, {"tiny": {"source": generated()}})
+    command = [sys.executable, "-c", WATCHED, "golden", "check"]
+    done = subprocess.run(command, cwd=tmp_path, env=environment(tmp_path), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "reference path" in done.stderr
+    assert "looked up" not in done.stderr

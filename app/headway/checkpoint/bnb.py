@@ -28,12 +28,14 @@ STATE = ".quant_state.bitsandbytes__"
 def bitsandbytes() -> ModuleType:
     """The library, kept from fetching a kernel from the hub, as it tries to on import on some CPUs."""
     logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
-    hidden = sys.modules.setdefault("kernels", None) is None  # type: ignore[arg-type]
+    kernels = sys.modules.get("kernels")
+    sys.modules["kernels"] = None  # type: ignore[assignment]  # Importing it now fails.
     try:
         import bitsandbytes
     finally:
-        if hidden:
-            del sys.modules["kernels"]
+        del sys.modules["kernels"]
+        if kernels:
+            sys.modules["kernels"] = kernels
     return bitsandbytes
 
 

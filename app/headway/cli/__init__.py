@@ -26,7 +26,8 @@ class _Commands(click.Group):
             raise click.ClickException(error.detail) from None
         except ModuleNotFoundError as error:
             raise click.ClickException(
-                f"This command needs {error.name}. Install Headway with its [server] extra."
+                f"This command needs {error.name}. Install Headway with its [server] extra. With --url, [label] "
+                "or [plot] is enough."
             ) from None
 
 

@@ -38,6 +38,7 @@ class Progress(ProgressReply):
 
     progress: Floats  # type: ignore[assignment]
     success: Floats | None  # type: ignore[assignment]
+    log_probability: Floats | None = None  # type: ignore[assignment]
     frame_indices: Indices  # type: ignore[assignment]
     timestamps: Floats | None  # type: ignore[assignment]
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class Scorer:
     _progress: Callable[..., Awaitable[Progress]]
 
     async def progress(
-        self, source: Path | Pixels, task: str | None, goal: Path | Pixels | None = None, **options: Any
+        self, source: Path | BinaryIO | Pixels, task: str | None, goal: Path | Pixels | None = None, **options: Any
     ) -> Progress:
         """As `AsyncClient.progress`. Run a few at once to keep the device busy."""
         return await self._progress(source, task, goal=goal, model=self.model.name, **options)

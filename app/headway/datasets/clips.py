@@ -19,9 +19,9 @@ from av.video.stream import VideoStream
 from PIL import Image
 
 from headway.config.settings import MediaLimits
-from headway.datasets.episodes import DatasetError, Episode
+from headway.datasets.episodes import Episode
 from headway.datasets.lerobot import Camera, reading
-from headway.errors import MediaError
+from headway.errors import DatasetError, MediaError
 from headway.media.container import open_stream, packets
 from headway.media.frames import Pixels
 from headway.media.framing import check_whole, damaged

@@ -6,15 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from headway.errors import HeadwayError
-
 Series = NDArray[np.float32]
-
-
-class DatasetError(HeadwayError):
-    """A dataset, or one episode of it, cannot be read."""
-
-    code = "bad_dataset"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,3 +40,5 @@ class Labels:
     """Of the stored frames that were read."""
     thumbnails: bytes
     """A JPEG of a few frames side by side."""
+    final_progress: float
+    """From the reply's summary, since a curve that is scaled within its episode can end at 1 for a failure."""

@@ -10,14 +10,14 @@ from typing import Any
 
 from headway.config.settings import MediaLimits
 from headway.datasets import clips
-from headway.datasets.episodes import Broken, DatasetError, Episode, Labels
+from headway.datasets.episodes import Broken, Episode, Labels
 from headway.datasets.labeller import Event, Recipe
 from headway.datasets.lerobot import Dataset
 from headway.datasets.report import write_report
 from headway.datasets.review import Review, review
 from headway.datasets.store import START_OVER, Done, Store, open_store
 from headway.datasets.table import trainer_flags, write_table
-from headway.errors import ConfigError, MediaError
+from headway.errors import ConfigError, DatasetError, MediaError
 from headway.schema import ModelInfo
 
 WEIGHTS = ("family", "revision", "quantization", "dtype")

@@ -14,10 +14,10 @@ import numpy as np
 from headway.client.scorer import Scorer
 from headway.config.settings import MediaLimits
 from headway.datasets import clips
-from headway.datasets.episodes import Broken, DatasetError, Episode, Labels, Series
+from headway.datasets.episodes import Broken, Episode, Labels, Series
 from headway.datasets.lerobot import Camera
 from headway.datasets.pacing import Backend, open_backend
-from headway.errors import ConfigError, MediaError, ModelChanged, RequestError, ScoringError
+from headway.errors import ConfigError, DatasetError, MediaError, ModelChanged, RequestError, ScoringError
 from headway.media.frames import Pixels
 from headway.media.sampling import fps_indices, thin
 from headway.schema import ModelInfo, ProgressOptions
@@ -97,7 +97,7 @@ class Labeller:
         steps = recipe.steps(episode.length)
         places = [cut.places[step] for step in steps]
         fields = recipe.fields() | {"frame_indices": places}
-        reply = await self.scorer.progress(clip, episode.task, recipe.goal, **fields)  # type: ignore[arg-type]
+        reply = await self.scorer.progress(clip, episode.task, recipe.goal, **fields)
         if (reply.revision, reply.quantization) != (model.revision, model.quantization):
             raise ModelChanged(
                 f"Model '{model.name}' changed from {model.revision} to {reply.revision} during the run. "
@@ -111,7 +111,9 @@ class Labeller:
 
         success = None if reply.success is None else filled(reply.success)
         strip = await _in_thread(partial(clips.thumbnails, clip, places, self.limits))
-        return Labels(episode, filled(reply.progress), success, len(steps), cut.digest, strip)
+        return Labels(
+            episode, filled(reply.progress), success, len(steps), cut.digest, strip, reply.summary.final_progress
+        )
 
 
 async def label_here(

@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
-from headway.datasets.episodes import Broken, DatasetError, Episode
+from headway.datasets.episodes import Broken, Episode
 from headway.datasets.location import Location
+from headway.errors import DatasetError
 from headway.schema import explain
 
 Row = Mapping[str, Any]

@@ -12,7 +12,7 @@ from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import RemoteEntryNotFoundError
 
 from headway.config.models import path_or_hub_id
-from headway.datasets.episodes import DatasetError
+from headway.errors import DatasetError
 
 
 @contextmanager

@@ -38,9 +38,9 @@ def review(labels: Labels, fps: float, threshold: float) -> Review:
     waits = np.searchsorted(climb, climb + STALL_GAIN) - np.arange(len(climb))
     drop, stall = float((best - smooth).max()), float(waits.max(initial=0)) / fps
     found = {
-        "fails": (progress if success is None else success)[-1] < threshold,
+        "fails": (labels.final_progress if success is None else success[-1]) < threshold,
         "regresses": drop >= REGRESSION,
         "stalls": stall >= max(STALL_SECONDS, STALL_SHARE * len(progress) / fps),
     }
-    finals = float(progress[-1]), None if success is None else float(success[-1])
+    finals = labels.final_progress, None if success is None else float(success[-1])
     return Review(labels.episode.index, *finals, drop, stall, [flag for flag, holds in found.items() if holds])

@@ -22,7 +22,7 @@ DROP TABLE IF EXISTS episodes;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT);
 CREATE TABLE episodes (
     number INTEGER PRIMARY KEY, episode TEXT, stamp TEXT, digest TEXT, scored INTEGER,
-    progress BLOB, success BLOB, thumbnails BLOB
+    progress BLOB, success BLOB, thumbnails BLOB, final_progress REAL
 );
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
@@ -68,11 +68,15 @@ class Store:
         episode = labels.episode
         row = episode.index, json.dumps(astuple(episode)), stamp, labels.digest, labels.scored, *series
         with self._database:
-            self._database.execute("REPLACE INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*row, labels.thumbnails))
+            self._database.execute(
+                "REPLACE INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (*row, labels.thumbnails, labels.final_progress),
+            )
 
     def labels(self, episode: Episode) -> Labels:
         progress, success, *rest = self._database.execute(
-            "SELECT progress, success, scored, digest, thumbnails FROM episodes WHERE number = ?", [episode.index]
+            "SELECT progress, success, scored, digest, thumbnails, final_progress FROM episodes WHERE number = ?",
+            [episode.index],
         ).fetchone()
         return Labels(episode, np.frombuffer(progress, "<f4"), success and np.frombuffer(success, "<f4"), *rest)
 

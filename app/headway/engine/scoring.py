@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from headway.config.settings import EngineSettings
 from headway.engine.jobs import Ticket
 from headway.engine.served import Served
-from headway.engine.summary import trend
+from headway.engine.summary import stretched, trend
 from headway.errors import RequestError
 from headway.media.clip import Clip
 from headway.media.frames import Frame, Pixels, size_of
@@ -108,22 +108,26 @@ class Session:
         clip = await self.decoded(reader(self.sizing))
         scores = await self.series(clip.frames, options)
         progress, success = scores.progress.tolist(), None if scores.success is None else scores.success.tolist()
-        slope, stalled = trend(progress)
+        family, (slope, stalled) = self.served.family, trend(progress)
+        summary = Summary(
+            final_progress=progress[-1],
+            final_success=success[-1] if success else None,
+            trend=slope,
+            stalled=stalled and (family.curve, options.mode) != ("flat", "sequence"),
+        )
+        # Scaling takes even a failure to 1, so the summary is of the values before it.
+        raw = scores.logits[:, 0].tolist() if family.curve == "scaled" else None
         return ProgressReply(
             **self.heading(options),
-            progress=progress,
+            progress=stretched(raw) if raw else progress,
             success=success,
+            log_probability=raw,
             frame_indices=clip.indices,
             timestamps=clip.timestamps,
             source_frames=clip.source_frames,
             source_size=clip.source_size,
-            size=clip.size,
+            size=family.seen_size(clip.size, options.context if options.mode == "prefix" else len(progress)),
             thinned=clip.thinned,
-            summary=Summary(
-                final_progress=progress[-1],
-                final_success=success[-1] if success else None,
-                trend=slope,
-                stalled=stalled,
-            ),
+            summary=summary,
             timings=self.timings(),
         )

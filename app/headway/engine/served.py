@@ -110,6 +110,7 @@ class Served:
             family=self.spec.family,
             needs=list(self.kind.needs),
             has_success=self.kind.has_success,
+            depends_on_later_frames=self.kind.curve != "causal",
             device=str(self.device),
             dtype=str(self.dtype).removeprefix("torch."),
         )

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import BinaryIO, Self
 
@@ -53,6 +54,8 @@ class Engine:
     def __init__(self, specs: Mapping[str, ModelSpec], settings: EngineSettings) -> None:
         self.settings, self._specs = settings, present(specs)
         self.decoders = Decoders(settings)
+        # Not the default pool, so that large uploads cannot take the threads that live frames need.
+        self._readers = ThreadPoolExecutor(16, "headway-reader")
         self.models: dict[str, Served] = {}
         self._workers: dict[torch.device, Worker] = {}
         self._checks: list[asyncio.Task[None]] = []
@@ -72,6 +75,7 @@ class Engine:
             task.cancel()
         for worker in self._workers.values():
             worker.stop()
+        self._readers.shutdown(wait=False, cancel_futures=True)
         await asyncio.to_thread(self.decoders.close)
         await asyncio.to_thread(self.join, 5)
 
@@ -127,7 +131,11 @@ class Engine:
         return partial(self.decoders.read_video, file, sampling)
 
     def frames(self, files: Sequence[BinaryIO], sampling: Sampling) -> Reader:
-        return lambda sizing: asyncio.to_thread(read_frames, files, sampling, sizing, self.settings)
+        return lambda sizing: asyncio.wrap_future(
+            self._readers.submit(read_frames, files, sampling, sizing, self.settings)
+        )
 
     def array(self, array: Pixels, sampling: Sampling) -> Reader:
-        return lambda sizing: asyncio.to_thread(read_array, array, sampling, sizing, self.settings)
+        return lambda sizing: asyncio.wrap_future(
+            self._readers.submit(read_array, array, sampling, sizing, self.settings)
+        )

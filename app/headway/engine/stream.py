@@ -18,6 +18,7 @@ class Stream:
 
     def __init__(self, session: Session, options: StreamOptions, max_frames: int, max_bytes: int) -> None:
         self.session, self._options, self._max_frames, self._max_bytes = session, options, max_frames, max_bytes
+        session.ticket.live = True
         self.ready = StreamReady(**session.heading(options))
         self._store = FrameStore(MEMORY_BYTES)
         self._frames: list[Frame] = []
@@ -52,4 +53,7 @@ class Stream:
         self._recent = [*self._recent, float(scores.progress[0])][-WINDOW:]
         slope, stalled = trend(self._recent)
         success = None if scores.success is None else float(scores.success[0])
-        return StreamScore(index=index, progress=self._recent[-1], success=success, trend=slope, stalled=stalled)
+        raw = float(scores.logits[0, 0]) if self.session.served.family.curve == "scaled" else None
+        return StreamScore(
+            index=index, progress=self._recent[-1], success=success, log_probability=raw, trend=slope, stalled=stalled
+        )
