@@ -149,6 +149,7 @@ class PreferenceReply(Provenance):
 
 class StreamReady(Provenance):
     ready: Literal[True] = True
+    max_frame_bytes: int = Field(description="A larger message ends the connection.")
     mode: Mode
     context: int | None
     rounding: Rounding | None

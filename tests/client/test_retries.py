@@ -25,6 +25,7 @@ def problem(status, code="scripted", **headers):
 
 def listing(state):
     model = {"name": "m", "default": True, "family": "goal", "needs": [], "has_success": False, "golden": None}
+    model["depends_on_later_frames"] = False
     return 200, {"models": [model | {"state": state, "detail": "why", "device": "cpu", "dtype": "float32"}]}, {}
 
 

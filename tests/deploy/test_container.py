@@ -26,7 +26,12 @@ def test_hadolint_finds_nothing():
 def test_the_lock_satisfies_the_project():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     pins = dict(re.findall(r"^([\w.-]+)==(\S+)", LOCK, re.MULTILINE))
-    for needed in map(Requirement, project["dependencies"] + project["optional-dependencies"]["server"]):
+    extras = project["optional-dependencies"]
+    wanted = list(map(Requirement, project["dependencies"] + extras["server"]))
+    for needed in wanted:
+        if needed.name == "headway":
+            wanted += [Requirement(line) for extra in needed.extras for line in extras[extra]]
+            continue
         pinned = pins.get(canonicalize_name(needed.name))
         assert pinned and pinned in needed.specifier, f"For {needed}, run the command at the top of requirements.lock."
 

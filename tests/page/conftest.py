@@ -12,9 +12,9 @@ WATCH_POLICY = (
 )
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def browser():
-    """Not for the session: Playwright's event loop would stop later tests from running their own."""
+    """Not for longer: Playwright's event loop would stop later tests from running their own."""
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(
             executable_path=program(os.environ.get("CHROMIUM", "chromium")), args=["--disable-quic"]
@@ -45,7 +45,7 @@ def visit(browser):
     assert not faults
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def locked(tmp_path_factory, generated):
     """Wants a key, and has a model that cannot load."""
     folder = tmp_path_factory.mktemp("locked")

@@ -168,6 +168,11 @@ def test_logs_carry_a_request_id_and_nothing_that_was_sent(keyed):
 
 def test_traces_go_out_over_otlp(keyed, collector):
     trace = "0af7651916cd43dd8448eb211c80319c"
+    mistaken = "1" * 32
+    keyed.http.get(f"/models?key={KEY}", headers={"traceparent": f"00-{mistaken}-b7ad6b7169203331-01"})
+    assert KEY.encode() not in until(
+        lambda: next((x for _, x in collector.exports if bytes.fromhex(mistaken) in x), None)
+    )
     reply = score(keyed, SIGNED | {"traceparent": f"00-{trace}-b7ad6b7169203331-01"}, "unspoken errand")
     path, body = until(lambda: next((each for each in collector.exports if bytes.fromhex(trace) in each[1]), None))
     (exported,) = ExportTraceServiceRequest.FromString(body).resource_spans

@@ -99,13 +99,15 @@ def test_the_others_keep_serving(checked, name, tolerance):
 
 
 DECAYING = f"""
-import gc, signal
+import signal
 from headway.cli import main
+from headway.engine import startup
+
+load, models = startup.load, []
+startup.load = lambda *arguments: models.append(load(*arguments)) or models[0]
 
 def flip(*_):
-    from headway.models.loading import Model
-    (model,) = (x for x in gc.get_objects() if type(x) is Model)
-    model.weights["{LAYER}"].stored[""].bitwise_xor_(0x11)
+    models[0].weights["{LAYER}"].stored[""].bitwise_xor_(0x11)
 
 signal.signal(signal.SIGUSR1, flip)
 main()

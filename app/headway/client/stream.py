@@ -12,7 +12,7 @@ from headway.client.replies import error_of, problem_in, read
 from headway.client.retry import Backoff
 from headway.client.transport import Socket, Transport
 from headway.client.uploads import Picture, encode
-from headway.errors import ConfigError, HeadwayError, ModelChanged, RequestError, Unreachable
+from headway.errors import ConfigError, HeadwayError, ModelChanged, RequestError, TooLarge, Unreachable
 from headway.schema import M, StreamOptions, StreamReady, StreamScore, parse
 
 T = TypeVar("T")
@@ -81,7 +81,7 @@ class AsyncStream:
             options = options.model_copy(update=resume)
         socket = await self._transport.open(self._connection)
         now = await self._ask(socket, StreamReady, iter([options.model_dump_json(exclude_unset=True)]))
-        if before and now != before:
+        if before and (now.revision, now.quantization) != (before.revision, before.quantization):
             raise ModelChanged(
                 f"Model '{now.model}' was {before.revision} ({before.quantization}) when the stream opened, and is "
                 f"now {now.revision} ({now.quantization}), so its values would not compare. Open a new stream."
@@ -95,6 +95,12 @@ class AsyncStream:
     async def _score(self, frame: bytes) -> StreamScore:
         earlier = () if self._socket else self._history.replay()
         self._socket = self._socket or await self._connect()
+        if self.info and len(frame) > self.info.max_frame_bytes:  # The server's refusal could be lost in a reset.
+            raise TooLarge(
+                f"The frame has {len(frame):,} bytes, past the server's limit of {self.info.max_frame_bytes:,}. "
+                "Scale it down.",
+                "frame_too_large",
+            )
         score = await self._ask(self._socket, StreamScore, chain(earlier, [frame]))
         self._history.keep(frame)
         self._recent.append(score.progress)

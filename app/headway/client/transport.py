@@ -72,7 +72,7 @@ class Transport:
                     f"{self.name} did not answer in time. Send fewer frames, or raise the client's timeout."
                 ) from error
             if isinstance(error, ConnectionClosed) and error.rcvd and error.rcvd.code == CloseCode.MESSAGE_TOO_BIG:
-                raise TooLarge("The frame is past the server's limit. Scale it down.", "frame_too_large") from error
+                raise TooLarge("The goal is past the server's limit. Scale it down.", "frame_too_large") from error
             cause = str(error) or type(error).__name__
             if opening or isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
                 raise Unreachable(

@@ -27,6 +27,11 @@ class MediaLimits(BaseModel):
     max_scored_frames: PositiveInt = Field(20_000, description="Frames scored by one request.")
     max_decode_seconds: PositiveFloat = Field(300, description="Time to decode one video.")
 
+    @property
+    def max_frame_bytes(self) -> int:
+        """The largest frame as an array, with room for its header."""
+        return 3 * self.max_source_pixels + 2**20
+
 
 class EngineSettings(MediaLimits):
     config: Path | None = Field(None, description="The models to serve. Default: ./models.yaml, or the shipped one.")

@@ -29,7 +29,7 @@ class Session:
     """One client's work on one model."""
 
     def __init__(self, served: Served, options: Options, settings: EngineSettings, has_goal: bool) -> None:
-        self.served, self.ticket = served, Ticket()
+        self.served, self.settings, self.ticket = served, settings, Ticket()
         self.restart_clock()
         self.sizing, self.run = served.family.sizing(options.max_pixels), partial(served.run, self.ticket)
         self.query = Query(options.task or "")

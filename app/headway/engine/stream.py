@@ -19,7 +19,7 @@ class Stream:
     def __init__(self, session: Session, options: StreamOptions, max_frames: int, max_bytes: int) -> None:
         self.session, self._options, self._max_frames, self._max_bytes = session, options, max_frames, max_bytes
         session.ticket.live = True
-        self.ready = StreamReady(**session.heading(options))
+        self.ready = StreamReady(**session.heading(options), max_frame_bytes=session.settings.max_frame_bytes)
         self._store = FrameStore(MEMORY_BYTES)
         self._frames: list[Frame] = []
         self._recent = options.recent

@@ -32,7 +32,10 @@ class Observe:
         offered = Headers(scope=scope).get("x-request-id", "")
         identity = offered if _ID.fullmatch(offered) else os.urandom(8).hex()
         request_id.set(identity)
-        trace.get_current_span().set_attribute("headway.request_id", identity)
+        span = trace.get_current_span()
+        span.set_attribute("headway.request_id", identity)
+        if scope.get("query_string"):  # No route reads one, but a client may have put its key there.
+            span.set_attribute("url.query", "REDACTED")
         began, status = time.perf_counter(), None
 
         async def stamped(message: Message) -> None:

@@ -89,7 +89,7 @@ class _Server(uvicorn.Server):
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_lame_duck=cast(int, settings.drain_seconds),
             timeout_graceful_shutdown=cast(int, settings.shutdown_seconds),
-            ws_max_size=3 * settings.max_source_pixels + 2**20,
+            ws_max_size=settings.max_frame_bytes,
             ws_per_message_deflate=False,
             ws_ping_timeout=None,  # A pong can wait behind held-back frames; idle streams have their own limit.
         )
