@@ -38,13 +38,13 @@ class Transformers:
             layer.compile(dynamic=False)
 
     @torch.no_grad()
-    def milliseconds(self, fresh: Fresh, repeats: int | None = None) -> float:
+    def milliseconds(self, fresh: Fresh, long: bool = False) -> float:
         def run(batches: list[tuple[dict[str, Tensor], Tensor]]) -> None:
             with nullcontext() if self.fastest else sdpa_kernel(SDPBackend.MATH):
                 for arguments, read in batches:
                     self.path.model(**arguments).last_hidden_state[read].cpu()
 
-        return self.bench.milliseconds(lambda: [self.path.inputs(batch) for batch in fresh()], run, repeats)
+        return self.bench.milliseconds(lambda: [self.path.inputs(batch) for batch in fresh()], run, long)
 
 
 def matmul_rate(bench: Bench, multiply: Callable[[Tensor, Tensor, None], Tensor]) -> float:
@@ -52,7 +52,7 @@ def matmul_rate(bench: Bench, multiply: Callable[[Tensor, Tensor, None], Tensor]
     side = 8192 if bench.gpu else 2048
     a, b = torch.randn(2, side, side, device=bench.device).to(bench.dtype)
     ways = [lambda _: a @ b.T, lambda _: multiply(a, b, None)]
-    return 2 * side**3 / min(bench.milliseconds(lambda: None, way, 9) for way in ways)
+    return 2 * side**3 / min(bench.milliseconds(lambda: None, way) for way in ways)
 
 
 def operations(model: Model, prompt: Prompt) -> float:

@@ -36,13 +36,13 @@ def _python(statement: str) -> float:
 
 
 def _scoring(bench: Bench) -> Iterator[Row]:
-    size, episodes, length = ((480, 640), 4, 600) if bench.gpu else ((96, 128), 2, 160)
+    size, episodes, length = ((480, 640), 4, 600) if bench.gpu else ((96, 128), 2, 96)
     episode, run = Workload(1, length, size, "prefix"), partial(command, bench)
     with driven(bench) as driver:
-        clips = bench.milliseconds(Workload(20, 10, (256, 256)).fresh, driver.score, 1) / 1000
-        forward = episodes * bench.milliseconds(episode.fresh, partial(driver.score, mode="prefix"), 1) / 1000
+        clips = bench.milliseconds(Workload(20, 10, (256, 256)).fresh, driver.score, True) / 1000
+        forward = episodes * bench.milliseconds(episode.fresh, partial(driver.score, mode="prefix"), True) / 1000
         peer = Transformers(bench, driver.served.model, fastest=True)
-        loop = episodes * peer.milliseconds(partial(episode.batches, driver), 1) / 1000
+        loop = episodes * peer.milliseconds(partial(episode.batches, driver), True) / 1000
     for at in range(20):
         inputs.video(bench.scratch / "rollouts" / f"{at}.mp4", 32, (240, 240))
     score = partial(run, "score", "rollouts", "--task", inputs.task())

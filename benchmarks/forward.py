@@ -101,12 +101,10 @@ def rows(bench: Bench, compiled: bool, vllm: Path | None) -> Iterator[Row]:
         model = driver.served.model
         reference, fastest = Transformers(bench, model, fastest=False), Transformers(bench, model, fastest=True)
         rate = matmul_rate(bench, driver.served.lane.runner.ops.matmul)
-        # On a CPU the large workloads take long enough to be steady.
-        repeats = {name: None if bench.gpu or name == ONE_CLIP else 1 for name in WORKLOADS}
         for name, work in WORKLOADS.items():
-            row = found[name]
-            row.values[HEADWAY] = bench.milliseconds(work.fresh, partial(driver.score, mode=work.mode), repeats[name])
-            row.values["transformers"] = fastest.milliseconds(partial(work.batches, driver), repeats[name])
+            row, long = found[name], name != ONE_CLIP
+            row.values[HEADWAY] = bench.milliseconds(work.fresh, partial(driver.score, mode=work.mode), long)
+            row.values["transformers"] = fastest.milliseconds(partial(work.batches, driver), long)
             if work.mode == "sequence":
                 row.values["matmul limit"] = sum(operations(model, prompt) for prompt in work.prompts(driver)) / rate
                 row.notes["profile"] = _profile(bench, driver, work.prompts(driver))
@@ -115,8 +113,8 @@ def rows(bench: Bench, compiled: bool, vllm: Path | None) -> Iterator[Row]:
         one.notes |= {"matmul TFLOP/s": rate / 1e9, "weights GB": model.device_bytes / 1e9}
         if compiled:
             fastest.compile()
-            for name, work in WORKLOADS.items():
-                milliseconds = fastest.milliseconds(partial(work.batches, driver), repeats[name])
+            for name in WORKLOADS if bench.gpu else [ONE_CLIP]:  # A run that is not repeated would time the compiler.
+                milliseconds = fastest.milliseconds(partial(WORKLOADS[name].batches, driver))
                 found[name].values["transformers, compiled"] = milliseconds
         yield from found.values()
         rescoring = {"reference path, all ten": one.values["reference path"]}

@@ -43,7 +43,7 @@ def _each(call: Callable[[Any], object], items: Any) -> Callable[[], object]:
     return lambda: [call(item) for item in items]
 
 
-def _mix(client: Client, clips: list[Path]) -> Row:
+def _mix(client: Client, clips: list[Path], gpu: bool) -> Row:
     """A live stream's wait for each frame while long and short requests keep the device busy."""
     frames = inputs.pixels(16, SMALL)
 
@@ -55,7 +55,7 @@ def _mix(client: Client, clips: list[Path]) -> Row:
 
     alone = waits(slice(8))
     with ThreadPoolExecutor(3) as pool:
-        others = [pool.submit(client.progress, inputs.pixels(200, SMALL), inputs.task(), mode="prefix")]
+        others = [pool.submit(client.progress, inputs.pixels(2000 if gpu else 64, SMALL), inputs.task(), mode="prefix")]
         others += [pool.submit(client.progress, clip, inputs.task()) for clip in clips]
         busy = waits(slice(8, 16))
         for other in others:
@@ -69,7 +69,7 @@ def rows(bench: Bench) -> Iterator[Row]:
         client.progress(clips.pop(), inputs.task())
         for name, (count, size, fps) in VIDEOS.items():
             path = inputs.video(bench.scratch / "video.mp4", count, size, fps)
-            decode = bench.milliseconds(partial(Path, path), partial(decoding.sample, ProgressOptions()), 1)
+            decode = bench.milliseconds(partial(Path, path), partial(decoding.sample, ProgressOptions()), long=True)
             yield _timed(f"client, {name}", server, partial(client.progress, path, inputs.task()), decode)
         arrays = inputs.pixels(30, (131, 173)).reshape(3, 10, 131, 173, 3)
         work = _each(lambda array: client.progress(array, inputs.task() + LONG_TASK), arrays)
@@ -83,4 +83,4 @@ def rows(bench: Bench) -> Iterator[Row]:
         with client.stream(inputs.task()) as stream:
             work = _each(stream.push, inputs.pixels(30, (224, 224)))
             yield _timed("stream, each of 30 frames of 224x224", server, work, count=30)
-        yield _mix(client, clips)
+        yield _mix(client, clips, bench.gpu)

@@ -44,17 +44,20 @@ class Bench:
         path.write_text(yaml.safe_dump({"models": {"bench": self.model(**keys)}}))
         return path
 
-    def milliseconds(self, fresh: Callable[[], T], run: Callable[[T], object], repeats: int | None = None) -> float:
-        """The median time of `run` on new input each time, after one run to warm up. Making the input is not timed."""
+    def milliseconds(self, fresh: Callable[[], T], run: Callable[[T], object], long: bool = False) -> float:
+        """The median time of `run` on new input each time, after one run to warm up. Making the input is not timed.
+
+        On a CPU, `long` work takes many seconds, and is run once.
+        """
         times = []
-        for _ in range(1 + (repeats or self.repeats)):
+        for _ in range(1 if long and not self.gpu else 1 + self.repeats):
             given = fresh()
             self._wait()
             began = time.perf_counter()
             run(given)
             self._wait()
             times.append(1000 * (time.perf_counter() - began))
-        return statistics.median(times[1:])
+        return statistics.median(times[1:] or times)
 
     def _wait(self) -> None:
         if self.gpu:

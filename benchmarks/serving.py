@@ -107,7 +107,7 @@ def _many_videos(bench: Bench, server: Server, each: int) -> float:
 
 def rows(bench: Bench) -> Iterator[Row]:
     with driven(bench) as driver:
-        alone = bench.milliseconds(Workload(CLIENTS, 10, SMALL).fresh, driver.score, None if bench.gpu else 1)
+        alone = bench.milliseconds(Workload(CLIENTS, 10, SMALL).fresh, driver.score, long=True)
     with served(bench) as server:
         yield _one_array(bench, server)
         values = {HEADWAY: _many_videos(bench, server, 8 if bench.gpu else 1), "the forward alone": alone / CLIENTS}

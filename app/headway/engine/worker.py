@@ -14,8 +14,10 @@ from headway.engine.scheduler import Scheduler, Step
 from headway.errors import HeadwayError, ScoringError, Unavailable
 
 log = logging.getLogger(__name__)
-LIVE_STEP, LIVE_SECONDS = 768, 10
-"""A live frame waits for the steps already launched, so for a while after each one other work goes in short steps."""
+SHORT_STEP = 1024
+"""For a CPU, where longer steps only outgrow its caches, and for other work beside a stream."""
+LIVE_SECONDS = 10
+"""A live frame waits for the steps already launched, so steps stay short for this long after each."""
 
 
 @dataclass(eq=False)
@@ -116,7 +118,8 @@ class Worker:
             return
         lane = min(self._lanes, key=lambda lane: lane.seconds)
         self._clock = lane.seconds
-        step = lane.scheduler.plan(LIVE_STEP if time.monotonic() < self._live_until else None)
+        short = not lane.runner.cuda or time.monotonic() < self._live_until
+        step = lane.scheduler.plan(SHORT_STEP if short else None)
         if not lane.scheduler.waiting:
             self._lanes.remove(lane)
         for job in step.jobs:
