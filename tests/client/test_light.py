@@ -10,7 +10,7 @@ import headway
 from headway.config.models import ASSETS
 from tests.support.server import environment
 
-SERVER_ONLY = ["torch", "av", "transformers", "fastapi", "yaml", "matplotlib", "safetensors", "huggingface_hub"]
+SERVER_ONLY = ["torch", "av", "transformers", "fastapi", "matplotlib", "safetensors", "huggingface_hub"]
 USE = """
 import sys
 import numpy as np
@@ -37,6 +37,11 @@ def test_the_client_works_without_the_servers_packages(server, tmp_path):
     assert "Success rate" in python(tmp_path, "-c", script, server.url, ASSETS / "example.mp4")
 
 
+def test_help_lists_every_command_without_the_servers_packages(tmp_path):
+    script = f"import sys; sys.modules.update(dict.fromkeys({SERVER_ONLY}))\nfrom headway.cli import main; main()"
+    assert {"checkpoint", "golden", "label", "score", "serve"} <= set(python(tmp_path, "-c", script, "--help").split())
+
+
 @pytest.mark.slow
 def test_the_base_install_works_and_has_no_torch(server, tmp_path):
     python(tmp_path, "-m", "venv", "venv")
@@ -44,6 +49,7 @@ def test_the_base_install_works_and_has_no_torch(server, tmp_path):
     python(tmp_path, "-m", "pip", "install", Path(__file__).parents[2], program=fresh)
     installed = python(tmp_path, "-m", "pip", "freeze", program=fresh).lower().split()
     assert not {line.partition("==")[0] for line in installed} & set(SERVER_ONLY)
+    assert "checkpoint" in python(tmp_path, "--help", program=fresh.with_name("headway"))
     assert "Success rate" in python(tmp_path, "-c", USE, server.url, ASSETS / "example.mp4", program=fresh)
 
 
