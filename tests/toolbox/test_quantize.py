@@ -90,12 +90,17 @@ def test_nothing_is_replaced_unasked_or_by_a_run_that_fails(toolbox, bf16, gener
     assert "--force" in toolbox.error("quantize", bf16, out, *SAME_LAYERS)
     assert "destroy an input" in toolbox.error("quantize", bf16, bf16, "--force", *SAME_LAYERS)
     assert "no checkpoint" in toolbox.error("quantize", bf16, tmp_path, "--force", *SAME_LAYERS)
+    for name in ("model.safetensors", "golden.json"):
+        assert "no checkpoint that this command wrote" in toolbox.error("quantize", bf16, out, "--force", *SAME_LAYERS)
+        (out / name).touch()
+    as_input = "--family", "robometer", "--mmproj", out / "mine"
+    assert "destroy an input" in toolbox.error("quantize", bf16, out, "--force", *as_input)
     assert "already quantized" in toolbox.error("quantize", generated(), out, "--force")
     assert "--min-weights" in toolbox.error("quantize", bf16, out, "--force")
     (tmp_path / f".out.{'0' * 32}.partial").mkdir()  # What a killed run leaves.
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(TorchOps, "swiglu", lambda self, x: x.chunk(2, 1)[0].clone())
         assert "from the reference path" in toolbox.error("quantize", bf16, out, "--force", *SAME_LAYERS)
-    assert sorted(tmp_path.rglob("*")) == [out, out / "mine"]
+    assert sorted(tmp_path.rglob("*")) == [out, out / "golden.json", out / "mine", out / "model.safetensors"]
     assert "In models.yaml" in toolbox.text("quantize", bf16, out, "--force", *SAME_LAYERS)
     assert (list(tmp_path.iterdir()), (out / "mine").exists()) == ([out], False)

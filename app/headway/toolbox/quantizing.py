@@ -73,11 +73,16 @@ def _check_target(out: Path, spec: ModelSpec, video: Path | None, force: bool) -
         return
     if not force:
         raise ConfigError(f"{out} exists. Name a new folder, or pass --force to replace it.")
-    inputs = [x for x in (spec.source, spec.base, spec.adapter, spec.heads, video, Path()) if isinstance(x, Path)]
-    if any(path.resolve().is_relative_to(out) for path in inputs):
+    inputs = spec.source, spec.base, spec.adapter, spec.heads, spec.mmproj, video, Path()
+    if any(path.resolve().is_relative_to(out) for path in inputs if isinstance(path, Path)):
         raise ConfigError(f"Replacing {out} would destroy an input, or the working folder. Name a new folder.")
     if not out.is_dir() or any(path.is_dir() for path in out.iterdir()):
         raise ConfigError(f"{out} is a file or has folders in it, so it is no checkpoint. Name a new folder.")
+    if not ((out / GOLDEN).is_file() and any(out.glob("*.safetensors"))):
+        raise ConfigError(
+            f"{out} holds no checkpoint that this command wrote ({GOLDEN} and .safetensors files), so --force does "
+            "not replace it. Name a new folder."
+        )
 
 
 @contextmanager

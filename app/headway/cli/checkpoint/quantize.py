@@ -48,7 +48,7 @@ def _lines(found: "Quantized", out: Path, golden: Path, worst: float) -> Iterato
 @click.option("--video", type=existing_file, help="Measure the shift on this clip. The golden file stores it.")
 @click.option("--task", help="The clip's task.")
 @click.option("--max-shift", type=click.FloatRange(0), help="Exit 1 if a score moves by more. OUT is still written.")
-@click.option("--force", is_flag=True, help="Replace OUT if it exists.")
+@click.option("--force", is_flag=True, help="Replace OUT if it is a checkpoint that this command wrote.")
 @mmproj_option
 @json_option
 def quantize(
