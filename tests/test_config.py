@@ -2,6 +2,7 @@
 
 import pytest
 
+from headway.checkpoint.source import locate
 from headway.config.models import ASSETS, read_models
 from headway.errors import ConfigError
 from tests.support.server import headway
@@ -45,6 +46,7 @@ def test_values_stay_as_typed(tmp_path):
         (CLEAN.replace("    family: robometer\n", ""), "missing key 'models.première.family'"),
         (CLEAN.replace("    ", "\t"), "line 3"),
         (CLEAN.encode("cp1252"), "utf-8|invalid continuation"),
+        (CLEAN.replace("./weights", "a/b@v1") + "    revision: v2\n", "already pinned"),
         ("", "`models:`"),
     ],
 )
@@ -64,3 +66,16 @@ def test_the_command_names_an_unknown_family(tmp_path):
     done = headway(tmp_path, "serve")
     assert (done.returncode, "Traceback" in done.stderr) == (1, False)
     assert "there is no 'robo'" in done.stderr
+
+
+def test_a_mistyped_folder_is_not_taken_for_a_hub_id(tmp_path):
+    (tmp_path / "runs").mkdir()
+    assert read(tmp_path, CLEAN.replace("./weights", "runs/drawers"))["première"].source == tmp_path / "runs/drawers"
+
+
+@pytest.mark.parametrize("key", ["base", "adapter", "heads"])
+@pytest.mark.parametrize("revision", ["v2", "refs/pr/1"])
+def test_a_hub_id_can_be_pinned(tmp_path, monkeypatch, key, revision):
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, revision, **_: tmp_path / name / revision)
+    (spec,) = read(tmp_path, f"{CLEAN}    {key}: lab/tune@{revision}\n").values()
+    assert locate(getattr(spec, key)).folder == tmp_path / "lab/tune" / revision

@@ -1,5 +1,6 @@
 """models.yaml: which models to serve, and how."""
 
+import re
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -26,10 +27,11 @@ MIN_WEIGHTS = 4_000_000
 
 
 def path_or_hub_id(text: str, folder: Path = Path()) -> Path | str:
-    """`owner/name` is a hub id, unless it exists in `folder` or ends as a file of weights does."""
-    path = (folder / Path(text).expanduser()).absolute()
-    hub_id = text.count("/") == 1 and text[0] not in "./~" and not text.endswith(("/", ".gguf", ".safetensors"))
-    return text if hub_id and not path.exists() else path
+    """`owner/name` or `owner/name@revision` is a hub id, unless `owner` is in `folder` or it ends as weights do."""
+    hub_id = re.fullmatch(r"([^./~][^/@]*)/[^/@]+(@.+)?", text)
+    if hub_id and not (folder / hub_id[1]).is_dir() and not text.endswith((".gguf", ".safetensors")):
+        return text
+    return (folder / Path(text).expanduser()).absolute()
 
 
 class ModelSpec(BaseModel):
@@ -70,6 +72,8 @@ class ModelSpec(BaseModel):
     def _consistent(self) -> Self:
         if self.revision and isinstance(self.source, Path):
             raise ValueError("revision is for a hub id, and this source is a folder")
+        if self.revision and "@" in str(self.source):
+            raise ValueError("source is already pinned with @, so leave out revision")
         if "quantize_min_weights" in self.model_fields_set and not self.quantize:
             raise ValueError("quantize_min_weights needs `quantize: nf4`")
         if "control_strength" in self.model_fields_set and not self.control_vector:
@@ -100,10 +104,14 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def own_file(path: Path | None) -> Path | None:
+    """`path`, or else ./models.yaml if there is one."""
+    return path or (Path("models.yaml") if Path("models.yaml").exists() else None)
+
+
 def read_models(path: Path | None) -> dict[str, ModelSpec]:
     """The models in `path`, or else in ./models.yaml, or else in the shipped file."""
-    if path is None:
-        path = Path("models.yaml") if Path("models.yaml").exists() else ASSETS / "models.yaml"
+    path = own_file(path) or ASSETS / "models.yaml"
     try:
         with path.open("rb") as file:
             document = yaml.load(file, _Loader)
