@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -43,26 +43,43 @@ def check_layout(shape: tuple[int, ...], dtype: np.dtype[Any], limits: MediaLimi
     return math.prod(shape[:-3]), size
 
 
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    fortran_order: bool
+    dtype: np.dtype[Any]
+    frames: int
+    size: Size
+    start: int
+
+
+def read_header(file: BinaryIO, limits: MediaLimits, any_number: bool = False) -> Header:
+    """Of a whole .npy of frames, which must be uint8 unless `any_number`."""
+    file.seek(0)
+    try:
+        read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        shape, fortran_order, dtype = read(file)
+    except Exception:  # The header is a Python literal, and its parser fails in many ways.
+        raise MediaError("The .npy header is damaged or missing. Write the file with numpy.save.", "damaged") from None
+    shape, start = tuple(map(int, shape)), file.tell()
+    frames, size = check_layout(shape, np.dtype(np.uint8) if any_number and dtype.kind in "iuf" else dtype, limits)
+    stated, found = math.prod(shape) * dtype.itemsize, file.seek(0, io.SEEK_END) - start
+    if found != stated:
+        raise MediaError(
+            f"The .npy header promises {stated:,} bytes of pixels, but {found:,} follow it. "
+            "Send the whole of one array, as written by one call of numpy.save.",
+            "truncated" if found < stated else "damaged",
+        )
+    return Header(shape, fortran_order, dtype, frames, size, start)
+
+
 class ArrayFile:
     """A .npy file of `count` frames. Nothing in it is ever unpickled."""
 
     def __init__(self, file: BinaryIO, limits: MediaLimits) -> None:
-        file.seek(0)
-        try:
-            read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-            shape, self._fortran, dtype = read_header(file)
-        except Exception:  # the header is a Python literal, and its parser fails in many ways
-            raise MediaError("The .npy header is damaged. Write the file with numpy.save.", "damaged") from None
-        self.count, self.size = check_layout(tuple(map(int, shape)), dtype, limits)
-        self._file, self._start = file, file.tell()
+        header = read_header(file, limits)
+        self.count, self.size = header.frames, header.size
+        self._file, self._start, self._fortran = file, header.start, header.fortran_order
         self._frame_bytes = math.prod(self.size) * 3
-        stated, found = self.count * self._frame_bytes, file.seek(0, io.SEEK_END) - self._start
-        if found != stated:
-            raise MediaError(
-                f"The .npy header promises {stated:,} bytes of pixels, but {found:,} follow it. "
-                "Send the whole of one array, as written by one call of numpy.save.",
-                "truncated" if found < stated else "damaged",
-            )
 
     def read(self, indices: Sequence[int]) -> Iterator[Pixels]:
         if self._fortran:

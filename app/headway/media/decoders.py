@@ -83,7 +83,7 @@ class _Child:
             ) from None
         raise MediaError(
             f"Decoding took over {limits.max_decode_seconds:g} s. Send a shorter or smaller video, re-encode it in "
-            "case it is damaged, or raise the server's max_decode_seconds.",
+            "case it is damaged, or raise the server's --max-decode-seconds.",
             "decode_timeout",
         )
 

@@ -80,7 +80,7 @@ def check_source_size(size: Size, limits: MediaLimits) -> None:
     if size[0] * size[1] > limits.max_source_pixels:
         raise TooLarge(
             f"A frame of {describe(size)} is past the limit of {limits.max_source_pixels:,} pixels. "
-            "Scale it down, or raise the server's max_source_pixels.",
+            "Scale it down, or raise the server's --max-source-pixels.",
             "frame_too_large",
         )
 

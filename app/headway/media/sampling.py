@@ -58,7 +58,7 @@ def choose(candidates: Sequence[int], total: int, sampling: Sampling, limits: Me
     if count > limits.max_scored_frames:
         raise RequestError(
             f"The request would score {count:,} frames, past the limit of {limits.max_scored_frames:,}. "
-            "Ask for fewer (with fps, start and end, or frame_indices), or raise the server's max_scored_frames.",
+            "Ask for fewer (with fps, start and end, or frame_indices), or raise the server's --max-scored-frames.",
             "too_many_frames",
         )
     return Choice(list(listed), False) if listed else Choice(thin(candidates, cap), count < len(candidates))

@@ -1,8 +1,8 @@
 """Multipart requests: their fields, and dropping work whose client has gone."""
 
 import asyncio
-from collections.abc import AsyncIterator, Container, Coroutine, Mapping
-from contextlib import asynccontextmanager, closing
+from collections.abc import AsyncIterator, Container, Coroutine, Iterator, Mapping
+from contextlib import asynccontextmanager, closing, contextmanager
 from typing import Any, BinaryIO, TypeVar
 
 from fastapi import Request
@@ -99,3 +99,12 @@ def documented_form(kind: type[BaseModel], files: Mapping[str, str]) -> dict[str
             "content": {"multipart/form-data": {"schema": schema | {"properties": fields}}},
         }
     }
+
+
+@contextmanager
+def about(part: str) -> Iterator[None]:
+    """Say which part of the request a refusal is about."""
+    try:
+        yield
+    except RequestError as error:
+        raise type(error)(f"{part}: {error.detail}", error.code) from None

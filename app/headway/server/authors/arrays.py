@@ -3,41 +3,18 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
 
-from headway.config.settings import MediaLimits
 from headway.errors import MediaError
-from headway.media.arrays import check_layout
+from headway.media.arrays import Header
 from headway.media.frames import temporary_space
 from headway.server.multipart import spool
 
 VALUES_AT_ONCE = 2**19
 UINT8 = np.dtype(np.uint8)
-
-
-class Header(NamedTuple):
-    shape: tuple[int, ...]
-    fortran_order: bool
-    dtype: np.dtype[Any]
-    frames: int
-    start: int
-
-
-def read_header(file: BinaryIO, limits: MediaLimits) -> Header:
-    file.seek(0)
-    try:
-        read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        shape, fortran_order, dtype = read(file)
-    except Exception:  # The header is a Python literal, and its parser fails in many ways.
-        raise MediaError("The frames are not a .npy file. Write them with numpy.save.", "damaged") from None
-    frames, _ = check_layout(shape, UINT8 if dtype.kind in "iuf" else dtype, limits)
-    start = file.tell()
-    if file.seek(0, 2) - start != math.prod(shape) * dtype.itemsize:
-        raise MediaError("The .npy is not as long as its header says. Send the whole of one array.", "damaged")
-    return Header(shape, fortran_order, dtype, frames, start)
 
 
 @contextmanager

@@ -3,8 +3,6 @@
 import asyncio
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -12,16 +10,17 @@ from fastapi import Request, Response
 
 from headway.engine.scoring import Session
 from headway.errors import RequestError
+from headway.media.arrays import Header, read_header
 from headway.media.frames import Frame
 from headway.media.stills import read_frames
 from headway.models.family import Scores
 from headway.schema import MAX_PIXELS, ProgressOptions, parse
 from headway.server.access import scoring_router
 from headway.server.authors import wire
-from headway.server.authors.arrays import Header, as_uint8, read_header
+from headway.server.authors.arrays import as_uint8
 from headway.server.authors.describe import robometer
 from headway.server.documents import read_json
-from headway.server.forms import Form, documented_form, read_form, while_connected
+from headway.server.forms import Form, about, documented_form, read_form, while_connected
 from headway.server.state import Shared, State
 
 router = scoring_router()
@@ -34,14 +33,6 @@ BODY["requestBody"]["content"]["multipart/form-data"]["schema"]["properties"]["s
     "example": '{"sample_type": "progress", "trajectory": {"task": "open the drawer", '
     '"frames": {"__numpy_file__": "sample_0_trajectory_frames"}}}',
 }
-
-
-@contextmanager
-def _about(field: str) -> Iterator[None]:
-    try:
-        yield
-    except RequestError as error:
-        raise type(error)(f"{field}: {error.detail}", error.code) from None
 
 
 @dataclass
@@ -61,7 +52,7 @@ def _sample(field: str, form: Form, state: State, batch: wire.BatchOptions) -> _
     for trajectory in trajectories:
         if (file := form.file(trajectory.frames.name)) is None:
             raise RequestError(f"It names the file {trajectory.frames.name!r}, which was not sent.", "invalid_field")
-        arrays.append((file, read_header(file, state.settings)))
+        arrays.append((file, read_header(file, state.settings, any_number=True)))
     options = ProgressOptions(
         task=trajectories[0].task,
         model=robometer(state.engine, batch.model).name,
@@ -79,7 +70,7 @@ def _samples(form: Form, state: State) -> list[_Sample]:
     for field in (f"sample_{number}" for number in range(max(1, count))):
         if field not in form.fields:
             raise RequestError(f"There is no {field}. Send sample_0, sample_1 and so on, as JSON.", "invalid_field")
-        with _about(field):
+        with about(field):
             samples.append(_sample(field, form, state, batch))
     frames, limit = (
         sum(header.frames for each in samples for _, header in each.arrays),
@@ -113,13 +104,13 @@ async def _score(sample: _Sample, session: Session, state: State, decoding: asyn
 async def _evaluate(form: Form, state: State) -> wire.BatchReply:
     samples, sessions = await asyncio.to_thread(_samples, form, state), []
     for sample in samples:
-        with _about(sample.field):
+        with about(sample.field):
             sessions.append(await state.engine.session(sample.options))
     waiting, results, decoding = zip(samples, sessions, strict=True), {}, asyncio.Lock()
 
     async def work() -> None:
         for sample, session in waiting:
-            with _about(sample.field):
+            with about(sample.field):
                 results[sample.field] = await _score(sample, session, state, decoding)
 
     workers = [asyncio.ensure_future(work()) for _ in samples[:AT_ONCE]]
