@@ -15,7 +15,7 @@
     │   └── Unreachable         the client cannot connect, or lost its connection
     ├── ScoringError    500  the model ran and gave no usable score
     ├── TimedOut             the client gave up waiting
-    ├── ModelChanged         a stream's server came back with other weights
+    ├── ModelChanged         a server's weights changed during a stream or a run
     └── BadReply             what answered the client is not Headway
 
 `code` is stable, for programs. `detail` names the cause and the way out, for people.
@@ -107,6 +107,11 @@ class Overloaded(HeadwayError):
 class Unavailable(HeadwayError):
     status = 503
     code = "unavailable"
+
+    @property
+    def is_requests_own(self) -> bool:
+        """Whether the model is still serving other requests."""
+        return self.code == "out_of_memory"
 
 
 class Unreachable(Unavailable):

@@ -15,6 +15,8 @@ Seconds = Annotated[float, Field(ge=0)]
 DEFAULT_FPS = 3.0
 MAX_PIXELS = 16_777_216
 """The authors' own bound on a frame."""
+TREND_VALUES = 8
+"""How many of the last values the trend is taken over."""
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -84,15 +86,15 @@ class StreamOptions(SeriesOptions):
     goal: str | None = Field(None, description="The goal image (JPEG, PNG or .npy) in base64.")
     skip: int = Field(0, ge=0, description="To resume: the first `skip` frames are only stored, and get no reply.")
     recent: list[Annotated[float, Field(ge=-1, le=1)]] = Field(
-        [], max_length=8, description="To resume: the last progress values, from which trend and stall carry on."
+        [], max_length=TREND_VALUES, description="To resume: the last progress values, from which the trend carries on."
     )
 
 
 class Summary(BaseModel):
     final_progress: float
     final_success: float | None
-    trend: float = Field(description="Least-squares slope per sample over the last 8 values.")
-    stalled: bool = Field(description="|trend| < 0.002; false under 8 values.")
+    trend: float = Field(description=f"Least-squares slope per sample over the last {TREND_VALUES} values.")
+    stalled: bool = Field(description=f"|trend| < 0.002; false under {TREND_VALUES} values.")
 
 
 class Timings(BaseModel):
@@ -109,24 +111,13 @@ class Provenance(BaseModel):
 
     model: str
     revision: str = Field(description="The hub commit, or for a folder a digest of the weights.")
-    quantization: str = Field(description="`nf4`, or `none`.")
+    quantization: str = Field(description="The packed formats, such as `nf4`, `nvfp4` or `q4_0+q8_0`. Or `none`.")
+    dtype: str = Field(description="What the model computes in: `bfloat16` or `float32`.")
 
 
-class ProgressReply(Provenance):
-    mode: Mode
-    context: int | None = Field(description="Null in `sequence` mode.")
-    rounding: Rounding | None = Field(description="Null in `sequence` mode.")
-    progress: list[float]
-    success: list[float] | None = Field(description="Null where the family has no success output.")
-    log_probability: list[float] | None = Field(None, description="For `topreward`: what `progress` is scaled from.")
-    frame_indices: list[int]
-    timestamps: list[float] | None = Field(description="Seconds from the first frame. Null for arrays and images.")
-    source_frames: int
-    source_size: tuple[int, int] = Field(description="Height and width, upright.")
-    size: tuple[int, int] = Field(description="Height and width as the model saw them.")
-    thinned: bool
-    summary: Summary
-    timings: Timings
+def weights_of(model: "Provenance | ModelInfo") -> str:
+    """Scores compare only where this is the same."""
+    return f"{model.revision} ({model.quantization}, {model.dtype})"
 
 
 class Rollout(BaseModel):
@@ -140,8 +131,21 @@ class Rollout(BaseModel):
     thinned: bool
 
 
+class ProgressReply(Rollout, Provenance):
+    mode: Mode
+    context: int | None = Field(description="Null in `sequence` mode.")
+    rounding: Rounding | None = Field(description="Null in `sequence` mode.")
+    max_pixels: int
+    progress: list[float]
+    success: list[float] | None = Field(description="Null where the family has no success output.")
+    log_probability: list[float] | None = Field(None, description="For `topreward`: what `progress` is scaled from.")
+    summary: Summary
+    timings: Timings
+
+
 class PreferenceReply(Provenance):
     probability_a: float = Field(description="The probability that rollout A makes more progress than rollout B.")
+    max_pixels: int
     a: Rollout
     b: Rollout
     timings: Timings
@@ -153,6 +157,7 @@ class StreamReady(Provenance):
     mode: Mode
     context: int | None
     rounding: Rounding | None
+    max_pixels: int
 
 
 class StreamScore(BaseModel):

@@ -11,6 +11,7 @@ from PIL import Image
 
 from headway.config.models import ASSETS
 from headway.media.sampling import context_indices
+from tests.media.videos import encode
 from tests.support.clips import noise
 from tests.support.server import npy, problem, until
 
@@ -115,13 +116,25 @@ def test_prefix_mode_encodes_each_frame_once_and_a_growing_episode_pays_for_what
     assert cost(frames[:8], "sequence")[0] == 0
 
 
-def test_replaying_a_replys_settings_gives_its_numbers(server):
-    first = server.progress(VIDEO, task=TASK, fps=10, max_frames=5, max_pixels=20000)
-    indices, pixels = ",".join(map(str, first["frame_indices"])), first["size"][0] * first["size"][1]
-    again = server.progress(VIDEO, task=TASK, model=first["model"], frame_indices=indices, max_pixels=20000)
-    assert pixels <= 20000
-    assert (again["revision"], again["size"]) == (first["revision"], first["size"])
+@pytest.mark.parametrize("fields", [{"max_frames": 5}, {"mode": "prefix", "context": 3, "rounding": "nearest"}])
+def test_replaying_a_replys_settings_gives_its_numbers(server, fields):
+    first = server.progress(VIDEO, task=TASK, fps=10, max_pixels=20000, **fields)
+    settings = {name: first[name] for name in ("model", "mode", "context", "rounding", "max_pixels") if first[name]}
+    again = server.progress(VIDEO, task=TASK, frame_indices=",".join(map(str, first["frame_indices"])), **settings)
+    assert (again["revision"], again["dtype"], again["size"]) == (first["revision"], "float32", first["size"])
     same(again["progress"], first["progress"])
+
+
+@pytest.mark.parametrize(("length", "rate", "size", "fields"), [(61, 5, (64, 96), {"fps": 1}), (60, 1, (480, 640), {})])
+def test_a_minute_of_video_is_thinned_and_keeps_its_true_times(server, length, rate, size, fields):
+    count = length * rate
+    video = encode([np.full((*size, 3), at % 256, np.uint8) for at in range(count)], fps=rate, preset="ultrafast")
+    reply = server.http.post("/progress", files={"video": video}, data={"task": TASK, **fields}).json()
+    indices = reply["frame_indices"]
+    assert (reply["thinned"], reply["size"], indices[0], indices[-1]) == (True, list(size), 0, count - 1)
+    assert len(reply["progress"]) == len(reply["success"]) == len(set(indices)) == 16
+    assert np.ptp(np.diff(indices)) <= rate + 1
+    assert reply["timestamps"] == pytest.approx([index / rate for index in indices])
 
 
 def test_special_tokens_in_a_task_are_text(server):

@@ -12,8 +12,9 @@ from headway.client.api import TIMEOUT, AsyncClient
 from headway.client.replies import Progress
 from headway.client.uploads import opened
 from headway.config.settings import EngineSettings
+from headway.errors import ModelChanged
 from headway.media.frames import Pixels
-from headway.schema import ModelInfo, ProgressOptions, parse
+from headway.schema import ModelInfo, ProgressOptions, parse, weights_of
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,14 @@ class Scorer:
     async def progress(
         self, source: Path | BinaryIO | Pixels, task: str | None, goal: Path | Pixels | None = None, **options: Any
     ) -> Progress:
-        """As `AsyncClient.progress`. Run a few at once to keep the device busy."""
-        return await self._progress(source, task, goal=goal, model=self.model.name, **options)
+        """As `AsyncClient.progress`, but always from the same weights. Run a few at once to keep the device busy."""
+        reply = await self._progress(source, task, goal=goal, model=self.model.name, **options)
+        if (now := weights_of(reply)) != (before := weights_of(self.model)):
+            raise ModelChanged(
+                f"Model '{self.model.name}' changed from {before} to {now} during the run, so its values would not "
+                "compare. Serve the first again, or start over."
+            )
+        return reply
 
 
 @asynccontextmanager

@@ -13,12 +13,11 @@ from headway.client.retry import Backoff
 from headway.client.transport import Socket, Transport
 from headway.client.uploads import Picture, encode
 from headway.errors import ConfigError, HeadwayError, ModelChanged, RequestError, TooLarge, Unreachable
-from headway.schema import M, StreamOptions, StreamReady, StreamScore, parse
+from headway.schema import TREND_VALUES, M, StreamOptions, StreamReady, StreamScore, parse, weights_of
 
 T = TypeVar("T")
 MEMORY_BYTES = 16 * 2**20
 """Of a stream's frames. Past this they all go to a temporary file."""
-TREND_VALUES = 8
 
 
 class _History:
@@ -81,10 +80,10 @@ class AsyncStream:
             options = options.model_copy(update=resume)
         socket = await self._transport.open(self._connection)
         now = await self._ask(socket, StreamReady, iter([options.model_dump_json(exclude_unset=True)]))
-        if before and (now.revision, now.quantization) != (before.revision, before.quantization):
+        if before and weights_of(now) != weights_of(before):
             raise ModelChanged(
-                f"Model '{now.model}' was {before.revision} ({before.quantization}) when the stream opened, and is "
-                f"now {now.revision} ({now.quantization}), so its values would not compare. Open a new stream."
+                f"Model '{now.model}' was {weights_of(before)} when the stream opened, and is "
+                f"now {weights_of(now)}, so its values would not compare. Open a new stream."
             )
         self.info = now
         return socket

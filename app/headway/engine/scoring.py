@@ -93,7 +93,7 @@ class Session:
         """The fields of a reply that say which model scored, and how."""
         prefix = options.mode == "prefix"
         how = {"context": options.context if prefix else None, "rounding": options.rounding if prefix else None}
-        return dict(self.served.provenance(), mode=options.mode, **how)
+        return dict(self.served.provenance(), mode=options.mode, max_pixels=options.max_pixels, **how)
 
     def timings(self) -> Timings:
         seconds = {
@@ -117,17 +117,13 @@ class Session:
         )
         # Scaling takes even a failure to 1, so the summary is of the values before it.
         raw = scores.logits[:, 0].tolist() if family.curve == "scaled" else None
+        seen = family.seen_size(clip.size, options.context if options.mode == "prefix" else len(progress))
         return ProgressReply(
             **self.heading(options),
+            **dict(clip.described(), size=seen),
             progress=stretched(raw) if raw else progress,
             success=success,
             log_probability=raw,
-            frame_indices=clip.indices,
-            timestamps=clip.timestamps,
-            source_frames=clip.source_frames,
-            source_size=clip.source_size,
-            size=family.seen_size(clip.size, options.context if options.mode == "prefix" else len(progress)),
-            thinned=clip.thinned,
             summary=summary,
             timings=self.timings(),
         )

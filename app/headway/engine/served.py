@@ -99,8 +99,13 @@ class Served:
             state="ready" if golden else "loading", detail=None if golden else self._doing, golden=golden
         )
 
+    @property
+    def _dtype(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
     def provenance(self) -> Provenance:
-        return Provenance(model=self.name, revision=self.model.revision, quantization=self.model.quantization)
+        model = self.model
+        return Provenance(model=self.name, revision=model.revision, quantization=model.quantization, dtype=self._dtype)
 
     def info(self, default: bool) -> ModelInfo:
         info = ModelInfo(
@@ -112,7 +117,7 @@ class Served:
             has_success=self.kind.has_success,
             depends_on_later_frames=self.kind.curve != "causal",
             device=str(self.device),
-            dtype=str(self.dtype).removeprefix("torch."),
+            dtype=self._dtype,
         )
         if self.opened:
             info.revision, info.quantization = self.model.revision, self.model.quantization

@@ -3,11 +3,11 @@
 import asyncio
 
 from headway.engine.scoring import Session
-from headway.engine.summary import WINDOW, trend
+from headway.engine.summary import trend
 from headway.errors import TooLarge
 from headway.media.frames import Frame, FrameStore, Pixels, Size, size_of
 from headway.media.resize import check_same_size, resize
-from headway.schema import StreamOptions, StreamReady, StreamScore
+from headway.schema import TREND_VALUES, StreamOptions, StreamReady, StreamScore
 
 MEMORY_BYTES = 16 * 2**20
 """Of each stream's frames. The rest go to disk."""
@@ -50,7 +50,7 @@ class Stream:
         if index < self._options.skip:
             return None
         scores = await self.session.steps(self._frames, range(index, index + 1), self._options)
-        self._recent = [*self._recent, float(scores.progress[0])][-WINDOW:]
+        self._recent = [*self._recent, float(scores.progress[0])][-TREND_VALUES:]
         slope, stalled = trend(self._recent)
         success = None if scores.success is None else float(scores.success[0])
         raw = float(scores.logits[0, 0]) if self.session.served.family.curve == "scaled" else None

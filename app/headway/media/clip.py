@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from headway.media.frames import Frame, Size
+from headway.schema import Rollout
 
 
 @dataclass(frozen=True)
@@ -18,3 +19,13 @@ class Clip:
     """Upright."""
     size: Size
     thinned: bool
+
+    def described(self) -> Rollout:
+        return Rollout(
+            frame_indices=self.indices,
+            timestamps=self.timestamps,
+            source_frames=self.source_frames,
+            source_size=self.source_size,
+            size=self.size,
+            thinned=self.thinned,
+        )

@@ -34,7 +34,7 @@ class Observe:
         request_id.set(identity)
         span = trace.get_current_span()
         span.set_attribute("headway.request_id", identity)
-        if scope.get("query_string"):  # No route reads one, but a client may have put its key there.
+        if scope.get("query_string"):  # A client may have put its key there.
             span.set_attribute("url.query", "REDACTED")
         began, status = time.perf_counter(), None
 
