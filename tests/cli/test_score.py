@@ -16,7 +16,9 @@ from click.testing import CliRunner
 from PIL import Image, ImageColor
 
 from headway.cli import main
+from headway.client import AsyncClient
 from headway.config.models import ASSETS
+from headway.errors import Unavailable
 from tests.support.clips import noise
 from tests.support.server import HEADWAY, environment, headway, until, write_models
 
@@ -188,3 +190,37 @@ def test_in_process_it_loads_one_model_and_gives_the_servers_scores(score, gener
         for name in ("progress", "success", "frame_indices", "timestamps"):
             assert ours.get(name) == pytest.approx(theirs.get(name), abs=1e-5)
         assert ours["error"] == theirs["error"]
+
+
+@pytest.mark.parametrize("command", ["score", "label"])
+@pytest.mark.parametrize("typed", [True, False])
+def test_a_url_never_overrides_a_typed_config(server, command, typed):
+    flags, variables = (["--url", server.url], {}) if typed else ([], {"HEADWAY_URL": server.url})
+    done = CliRunner().invoke(main, [command, str(VIDEO), "--config", "mine.yaml", *flags], env=variables)
+    assert done.exit_code == 2 and "cannot go with --url or HEADWAY_URL" in done.stderr
+
+
+@pytest.mark.parametrize("field", ["revision", "quantization", "dtype"])
+def test_a_score_from_other_weights_is_not_counted(score, monkeypatch, field):
+    ask = AsyncClient.progress
+
+    async def upgraded(self, source, task, **options):
+        reply = await ask(self, source, task, **options)
+        return reply.model_copy(update={field: "other"}) if source.name == "1.npy" else reply
+
+    monkeypatch.setattr(AsyncClient, "progress", upgraded)
+    report = json.loads(score("0.npy", "1.npy", "--task", TASK, "--json", status=1).stdout)
+    assert (report["success_rate"]["scored"], report["rollouts"][1]["error"]["code"]) == (1, "model_changed")
+
+
+def test_a_rollout_that_runs_out_of_memory_fails_alone(score, monkeypatch):
+    ask = AsyncClient.progress
+
+    def tight(self, source, task, **options):
+        if source.name == "0.npy":
+            raise Unavailable("The device ran out of memory.", "out_of_memory")
+        return ask(self, source, task, **options)
+
+    monkeypatch.setattr(AsyncClient, "progress", tight)
+    report = json.loads(score("0.npy", "1.npy", "2.npy", "--task", TASK, "--jobs", 1, "--json", status=1).stdout)
+    assert (report["success_rate"]["scored"], report["rollouts"][0]["error"]["code"]) == (2, "out_of_memory")

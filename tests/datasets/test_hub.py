@@ -43,6 +43,7 @@ def test_only_the_chosen_camera_is_fetched(three, server, tmp_path):
         done = headway(tmp_path, "label", "lab/cups", "--url", server.url, **variables)
         hub.shutdown()
     assert done.returncode == 0, done.stderr
+    assert f"--dataset.revision={COMMIT}" in done.stdout
     assert fetched - {""} == needed
     table = Table.read(tmp_path / "cups_progress.parquet")
     assert (table.metadata["dataset"], table.metadata["dataset_revision"]) == ("lab/cups", COMMIT)

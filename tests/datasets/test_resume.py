@@ -12,6 +12,7 @@ import pytest
 
 from benchmarks.synthetic.dataset import CAMERA, write_dataset
 from headway.client import AsyncClient
+from headway.errors import Unavailable
 from tests.datasets.layouts import LISTING, Table, edit, video_of
 from tests.support.server import HEADWAY, environment, headway, write_models
 
@@ -138,3 +139,27 @@ def test_a_store_that_cannot_be_read_is_refused(three, label, output):
     label(three, "--restart")
     store.write_text("text" * 100)
     assert "not a database" in label(three, status=1).stderr
+
+
+def test_fewer_episodes_do_not_replace_a_table_unasked(three, label, output):
+    label(three)
+    before = output.read_bytes()
+    assert "leaves out 2 of the episodes" in label(three, "--episodes", 1, status=1).stderr
+    assert output.read_bytes() == before
+    label(three, "--episodes", 1, "--restart")
+    label(three, "--episodes", "0-1")
+    assert Table.read(output).metadata["episodes"] == [0, 1]
+
+
+@pytest.mark.parametrize(("code", "labelled"), [("out_of_memory", True), ("golden_failed", False)])
+def test_only_a_fault_of_the_episodes_own_lets_the_run_go_on(three, label, output, monkeypatch, code, labelled):
+    ask = AsyncClient.progress
+
+    def failing(self, source, task, **options):
+        if task == "open the drawer":
+            raise Unavailable("No score.", code)
+        return ask(self, source, task, **options)
+
+    monkeypatch.setattr(AsyncClient, "progress", failing)
+    assert ("Episode 1 is broken" in label(three, "--jobs", 1, status=1).stderr) == labelled
+    assert output.with_suffix(".incomplete.parquet").exists() == labelled

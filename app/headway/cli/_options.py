@@ -1,10 +1,12 @@
-"""Flags and `HEADWAY_*` variables, made from the fields of a settings class."""
+"""Flags that commands share, and flags and `HEADWAY_*` variables made from the fields of a settings class."""
 
+import re
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
 import click
+from click.core import ParameterSource
 from pydantic import BaseModel, ValidationError
 
 from headway.errors import ConfigError
@@ -12,6 +14,22 @@ from headway.schema import explain
 
 Command = Callable[..., None]
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+
+
+def spans(text: str) -> list[range]:
+    found = [re.fullmatch(r"\s*([0-9]{1,12})\s*(?:-\s*([0-9]{1,12})\s*)?", x) for x in text.strip("[] ").split(",")]
+    ranges = [range(int(each[1]), int(each[2] or each[1]) + 1) if each else range(0) for each in found]
+    if not all(ranges):
+        raise click.BadParameter(f"{text!r} is not a list of numbers and rising ranges, such as 0,5,10-12.")
+    return ranges
+
+
+def refuse_config_with(url: str | None) -> None:
+    """A server scores with its own models, which may not be those of the file that was asked for."""
+    if url and click.get_current_context().get_parameter_source("config") is ParameterSource.COMMANDLINE:
+        raise click.UsageError(
+            "--config loads a model in this process, so it cannot go with --url or HEADWAY_URL. Leave one out."
+        )
 
 
 def settings_options(kind: type[BaseModel], *names: str) -> Callable[[Command], Command]:

@@ -12,7 +12,7 @@ import click
 from headway.cli._rollouts import Rollout
 from headway.client import Progress
 from headway.client.scorer import Scorer
-from headway.errors import ConfigError, HeadwayError, Unauthorized, Unavailable
+from headway.errors import ConfigError, HeadwayError, ModelChanged, Unauthorized, Unavailable
 from headway.schema import ModelInfo
 
 CONFIDENCE = 0.95
@@ -99,7 +99,8 @@ class Evaluation:
                     result = await scorer.progress(video, task, goal, **self.options)
                 except HeadwayError as error:
                     outcome.error = error
-                    if isinstance(error, Unavailable | Unauthorized):  # The rest would each wait to fail alike.
+                    down = isinstance(error, Unavailable) and not error.is_requests_own
+                    if down or isinstance(error, Unauthorized | ModelChanged):  # The rest would each fail alike.
                         return
                 else:
                     outcome.result, outcome.error = result, None

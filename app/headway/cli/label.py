@@ -3,7 +3,6 @@
 import asyncio
 import json
 import math
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from headway.cli._options import json_option, settings_options
+from headway.cli._options import json_option, refuse_config_with, settings_options, spans
 from headway.config.settings import EngineSettings
 from headway.errors import ConfigError, HeadwayError, MediaError
 from headway.schema import ProgressOptions, parse
@@ -26,16 +25,6 @@ if TYPE_CHECKING:
 
 INTERRUPTED, FORMAT_VERSION = 130, 1
 RESUMES = "The episodes that are done are kept, and the same command resumes (without --restart)."
-
-
-def _ranges(context: click.Context, option: click.Parameter, text: str | None) -> list[range]:
-    if text is None:
-        return []
-    found = [re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", part) for part in text.strip("[] ").split(",")]
-    ranges = [range(int(each[1]), int(each[2] or each[1]) + 1) if each else range(0) for each in found]
-    if not all(ranges):
-        raise click.BadParameter(f"{text!r} is not a list such as 0-9,12.")
-    return ranges
 
 
 def _goal(path: Path, settings: EngineSettings) -> "Pixels":
@@ -134,7 +123,7 @@ def _summary(result: "Result") -> Iterator[str]:
     type=click.Path(dir_okay=False, path_type=Path),
     help="The .parquet file. The report and the resume store go beside it. Default: ./NAME_progress.parquet.",
 )
-@click.option("--episodes", callback=_ranges, metavar="LIST", help="Only these, such as 0-9,12. Default: all.")
+@click.option("--episodes", type=spans, metavar="LIST", help="Only these, such as 0-9,12. Default: all.")
 @click.option("--revision", help="For a dataset on the hub: a branch, tag or commit. Default: main.")
 @click.option("--restart", is_flag=True, help="Discard what an earlier run left at --output.")
 @click.option("--model", help="A name from models.yaml. Default: the first.")
@@ -165,7 +154,7 @@ def label(
     dataset: str,
     camera: str | None,
     output: Path | None,
-    episodes: list[range],
+    episodes: list[range] | None,
     revision: str | None,
     restart: bool,
     model: str | None,
@@ -187,6 +176,7 @@ def label(
     """
     if math.isnan(success_threshold):
         raise click.BadParameter("nan is not between 0 and 1.", param_hint="--success-threshold")
+    refuse_config_with(url)
     if ray and url:
         raise click.UsageError("--ray loads the model on its workers, so it cannot go with --url or HEADWAY_URL.")
     if workers and not ray:
@@ -203,7 +193,7 @@ def label(
     from headway.datasets.pacing import Backend
 
     location = Location.find(dataset, revision)
-    found = read_dataset(location, camera, episodes)
+    found = read_dataset(location, camera, episodes or [])
     recipe = Recipe(found.camera, options, _goal(goal, settings) if goal else None)
     backend = Backend(settings, model, url, api_key, timeout)
     outputs = Outputs(output or Path(f"{location.name.rpartition('/')[2]}_progress.parquet"))

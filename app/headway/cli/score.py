@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from headway.cli._options import Command, settings_options
+from headway.cli._options import Command, refuse_config_with, settings_options
 from headway.cli._rollouts import VIDEO_SUFFIXES, Rollout, find_rollouts
 from headway.config.settings import EngineSettings
 from headway.errors import ConfigError
@@ -144,6 +144,7 @@ def score(
     """
     if math.isnan(success_threshold):
         raise click.BadParameter("nan is not between 0 and 1.", param_hint="--success-threshold")
+    refuse_config_with(url)
     given = {name: value for name, value in sampling.items() if value is not None}
     options: dict[str, Any] = parse(ProgressOptions, given).model_dump(exclude_unset=True)
     rollouts = find_rollouts(paths, task, goal)

@@ -10,10 +10,10 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager, redirect_stdout
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from headway.config.models import own_file
 from headway.config.settings import EngineSettings
 from headway.datasets.episodes import Episode
 from headway.datasets.labeller import Event, Labeller, Recipe
@@ -22,6 +22,8 @@ from headway.datasets.pacing import Backend, open_backend
 from headway.errors import ConfigError, HeadwayError, Unavailable
 
 LOCAL = "local"
+RETRIES = 3
+"""Of a worker, and of an episode. By default Ray would retry one that kills its worker for ever."""
 
 
 class _Worker:
@@ -96,7 +98,7 @@ def label_on_ray(
     take: Callable[[Event], None],
 ) -> None:
     """As `label_here`, with an engine on each GPU of the cluster, or where it has none on `workers` cores."""
-    config = backend.settings.config or (Path("models.yaml") if Path("models.yaml").exists() else None)
+    config = own_file(backend.settings.config)
     paths = {"config": config and config.absolute()}
     if "cache_dir" in backend.settings.model_fields_set:
         paths["cache_dir"] = backend.settings.cache_dir.absolute()
@@ -121,6 +123,8 @@ def label_on_ray(
             compute=pool,
             num_cpus=0 if gpus else 1,
             num_gpus=1 if gpus else 0,
+            max_restarts=RETRIES,
+            max_task_retries=RETRIES,
         )
         for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
             for event in (event for events in batch["events"].to_pylist() for event in pickle.loads(events)):

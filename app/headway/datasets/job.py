@@ -16,7 +16,7 @@ from headway.datasets.lerobot import Dataset
 from headway.datasets.report import write_report
 from headway.datasets.review import Review, review
 from headway.datasets.store import START_OVER, Done, Store, open_store
-from headway.datasets.table import trainer_flags, write_table
+from headway.datasets.table import episodes_in, trainer_flags, write_table
 from headway.errors import ConfigError, DatasetError, MediaError
 from headway.schema import ModelInfo
 
@@ -139,8 +139,17 @@ class Job:
         if table:
             write_table(table, map(store.labels, kept.values()), metadata)
         write_report(outputs.report, metadata, reviews, broken, lambda index: store.labels(kept[index]), threshold)
-        flags = None if broken else trainer_flags(outputs.table, metadata["episodes"])
+        flags = None if broken else trainer_flags(outputs.table, metadata["episodes"], dataset.location.commit)
         return Result(table, outputs.report, metadata, flags, reviews, broken)
+
+
+def _refuse_to_shrink(table: Path, dataset: Dataset) -> None:
+    chosen = {episode.index for episode in dataset.episodes} | {each.episode for each in dataset.broken}
+    if dropped := episodes_in(table) - chosen:
+        raise ConfigError(
+            f"--episodes leaves out {len(dropped)} of the episodes in {table}, and a trainer that reads that file "
+            "would give their frames full weight. Use another --output, or --restart to discard its labels."
+        )
 
 
 @contextmanager
@@ -160,6 +169,8 @@ def open_job(dataset: Dataset, recipe: Recipe, outputs: Outputs, limits: MediaLi
                     )
                 for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
                     leftover.unlink(missing_ok=True)
+            if not (restart or dataset.whole):
+                _refuse_to_shrink(outputs.table, dataset)
             yield Job(dataset, recipe, outputs, store, limits, restart)
     except OSError as error:
         raise ConfigError(

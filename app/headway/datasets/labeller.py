@@ -17,7 +17,7 @@ from headway.datasets import clips
 from headway.datasets.episodes import Broken, Episode, Labels, Series
 from headway.datasets.lerobot import Camera
 from headway.datasets.pacing import Backend, open_backend
-from headway.errors import ConfigError, DatasetError, MediaError, ModelChanged, RequestError, ScoringError
+from headway.errors import ConfigError, DatasetError, MediaError, RequestError, ScoringError, Unavailable
 from headway.media.frames import Pixels
 from headway.media.sampling import fps_indices, thin
 from headway.schema import ModelInfo, ProgressOptions
@@ -83,6 +83,10 @@ class Labeller:
             return Broken(episode.index, f"{episode.file}: {error.detail}")
         except (DatasetError, ScoringError) as error:
             return Broken(episode.index, error.detail)
+        except Unavailable as error:
+            if not error.is_requests_own:
+                raise
+            return Broken(episode.index, error.detail)
         except RequestError as error:
             if error.status in (401, 403, 404):
                 raise
@@ -98,11 +102,6 @@ class Labeller:
         places = [cut.places[step] for step in steps]
         fields = recipe.fields() | {"frame_indices": places}
         reply = await self.scorer.progress(clip, episode.task, recipe.goal, **fields)
-        if (reply.revision, reply.quantization) != (model.revision, model.quantization):
-            raise ModelChanged(
-                f"Model '{model.name}' changed from {model.revision} to {reply.revision} during the run. "
-                "Serve the first again to resume, or start over with --restart."
-            )
         if reply.source_frames != cut.frames:
             raise DatasetError(f"Only {reply.source_frames} of {cut.frames} frames decode in {episode.file}.")
 

@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,18 @@ def write_table(path: Path, episodes: Iterable[Labels], metadata: Mapping[str, A
             file.write_table(pa.Table.from_batches(group))
 
 
-def trainer_flags(path: Path, episodes: list[int] | None) -> list[str]:
+def episodes_in(path: Path) -> set[int]:
+    """Empty if there is no table to read."""
+    with suppress(FileNotFoundError, pa.ArrowInvalid), pq.ParquetFile(path) as file:
+        return {index for batch in file.iter_batches(columns=["episode_index"]) for index in batch[0].unique().tolist()}
+    return set()
+
+
+def trainer_flags(path: Path, episodes: list[int] | None, commit: str | None) -> list[str]:
     """Quoted for a shell. A file of some `episodes` is right only for training on those."""
     flags = ["--sample_weighting.type=rabc", f"--sample_weighting.progress_path={path.absolute()}"]
-    return [shlex.quote(flag) for flag in ([*flags, f"--dataset.episodes={episodes}"] if episodes else flags)]
+    if commit:  # Left to itself, LeRobot reads a version tag, which may hold other frames.
+        flags.append(f"--dataset.revision={commit}")
+    if episodes:
+        flags.append(f"--dataset.episodes={episodes}")
+    return list(map(shlex.quote, flags))

@@ -22,14 +22,6 @@ tensor_option = click.option(
 )
 
 
-def spans(text: str) -> list[range]:
-    found = [re.fullmatch(r"\s*([0-9]{1,12})(?:-([0-9]{1,12}))?\s*", part) for part in text.split(",")]
-    ranges = [range(int(match[1]), int(match[2] or match[1]) + 1) for match in found if match]
-    if len(ranges) < len(found) or not all(ranges):
-        raise click.BadParameter("give numbers and rising ranges, such as 0,5,10-12")
-    return ranges
-
-
 def size(count: int) -> str:
     unit, name = next(
         ((unit, name) for unit, name in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")) if count >= unit), (0, "")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from headway.cli._options import json_option
-from headway.cli.checkpoint._common import finish, mmproj_option, size, spans, table, tensor_option
+from headway.cli._options import json_option, spans
+from headway.cli.checkpoint._common import finish, mmproj_option, size, table, tensor_option
 
 if TYPE_CHECKING:
     from headway.toolbox.inspection import Summary

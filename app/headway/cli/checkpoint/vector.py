@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from headway.cli._options import json_option
-from headway.cli.checkpoint._common import existing_file, finish, spans, table
+from headway.cli._options import json_option, spans
+from headway.cli.checkpoint._common import existing_file, finish, table
 from headway.errors import ConfigError
 
 
