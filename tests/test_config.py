@@ -68,9 +68,10 @@ def test_the_command_names_an_unknown_family(tmp_path):
     assert "there is no 'robo'" in done.stderr
 
 
-def test_a_mistyped_folder_is_not_taken_for_a_hub_id(tmp_path):
-    (tmp_path / "runs").mkdir()
-    assert read(tmp_path, CLEAN.replace("./weights", "runs/drawers"))["première"].source == tmp_path / "runs/drawers"
+def test_a_clone_of_the_owners_code_does_not_hide_a_hub_id(tmp_path):
+    (tmp_path / "robometer").mkdir()
+    assert read(tmp_path, CLEAN.replace("./weights", "robometer/4B"))["première"].source == "robometer/4B"
+    assert read(tmp_path, CLEAN.replace("weights", "robometer/4B"))["première"].source == tmp_path / "robometer/4B"
 
 
 @pytest.mark.parametrize("key", ["base", "adapter", "heads"])

@@ -27,9 +27,9 @@ MIN_WEIGHTS = 4_000_000
 
 
 def path_or_hub_id(text: str, folder: Path = Path()) -> Path | str:
-    """`owner/name` or `owner/name@revision` is a hub id, unless `owner` is in `folder` or it ends as weights do."""
-    hub_id = re.fullmatch(r"([^./~][^/@]*)/[^/@]+(@.+)?", text)
-    if hub_id and not (folder / hub_id[1]).is_dir() and not text.endswith((".gguf", ".safetensors")):
+    """`owner/name` or `owner/name@revision` is a hub id, unless it exists in `folder` or ends as weights do."""
+    hub_id = re.fullmatch(r"[^./~][^/@]*/[^/@]+(@.+)?", text)
+    if hub_id and not (folder / text).exists() and not text.endswith((".gguf", ".safetensors")):
         return text
     return (folder / Path(text).expanduser()).absolute()
 
