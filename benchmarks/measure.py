@@ -64,6 +64,10 @@ class Bench:
             torch.cuda.synchronize(self.device)
 
 
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 @dataclass
 class Row:
     name: str
@@ -74,5 +78,7 @@ class Row:
 
     def line(self) -> str:
         own = self.values[HEADWAY]
-        others = [f"{name} {value:,.4g} ({value / own:.2f}x)" for name, value in self.values.items() if name != HEADWAY]
-        return f"| {self.name} | {own:,.4g} {self.unit} | {'; '.join(others)} |"
+        others = [
+            f"{name} {figure(value)} ({value / own:.2f}x)" for name, value in self.values.items() if name != HEADWAY
+        ]
+        return f"| {self.name} | {figure(own)} {self.unit} | {'; '.join(others)} |"

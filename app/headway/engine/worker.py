@@ -14,10 +14,10 @@ from headway.engine.scheduler import Scheduler, Step
 from headway.errors import HeadwayError, ScoringError, Unavailable
 
 log = logging.getLogger(__name__)
-SHORT_STEP = 1024
-"""For a CPU, where longer steps only outgrow its caches, and for other work beside a stream."""
 LIVE_SECONDS = 10
 """A live frame waits for the steps already launched, so steps stay short for this long after each."""
+GPU_STEPS, CPU_STEPS = (None, 1024), (1024, 128)
+"""The tokens of other work in a step, usually and beside a stream. On a CPU, longer steps only outgrow its caches."""
 
 
 @dataclass(eq=False)
@@ -118,8 +118,8 @@ class Worker:
             return
         lane = min(self._lanes, key=lambda lane: lane.seconds)
         self._clock = lane.seconds
-        short = not lane.runner.cuda or time.monotonic() < self._live_until
-        step = lane.scheduler.plan(SHORT_STEP if short else None)
+        usual, short = GPU_STEPS if lane.runner.cuda else CPU_STEPS
+        step = lane.scheduler.plan(short if time.monotonic() < self._live_until else usual)
         if not lane.scheduler.waiting:
             self._lanes.remove(lane)
         for job in step.jobs:

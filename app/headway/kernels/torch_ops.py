@@ -72,7 +72,7 @@ class TorchOps:
 
     def matmul(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if _ONEDNN and x.dtype == torch.float32:
-            return F.linear(x.to_mkldnn(), weight, bias).to_dense()
+            return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")  # The public way copies twice.
         return F.linear(x, weight, bias)
 
     def linear(self, x: Tensor, *layers: nn.Linear | nn.Conv2d | nn.Conv3d) -> Tensor:
