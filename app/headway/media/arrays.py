@@ -2,6 +2,7 @@
 
 import io
 import math
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
@@ -15,6 +16,8 @@ from headway.media.resize import check_source_size
 
 _GATHER_BYTES = 128 * 2**20
 _READ_BYTES = 4 * 2**20
+_PARSING = threading.Lock()
+"""A header is parsed with `ast`, which in some Python 3.11 releases fails if two threads are in it at once."""
 
 
 def is_npy(file: BinaryIO) -> bool:
@@ -57,7 +60,8 @@ def read_header(file: BinaryIO, limits: MediaLimits, any_number: bool = False) -
     file.seek(0)
     try:
         read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        shape, fortran_order, dtype = read(file)
+        with _PARSING:
+            shape, fortran_order, dtype = read(file)
     except Exception:  # The header is a Python literal, and its parser fails in many ways.
         raise MediaError("The .npy header is damaged or missing. Write the file with numpy.save.", "damaged") from None
     shape, start = tuple(map(int, shape)), file.tell()
