@@ -1,6 +1,6 @@
 """The snippets of README.md and docs/*.md, run against a live server.
 
-What runs: each ```python block, and in ```sh blocks each command that starts with `curl` or `headway score`.
+What runs: each ```python block, and in ```sh blocks each command that starts with `curl` or `headway`.
 A page's Python blocks are one program, so a block may use the names of those before it.
 
 To mark a block as not runnable, put this on the line above its opening fence:
@@ -23,6 +23,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.synthetic.dataset import write_dataset
+from headway.checkpoint.control import ControlVector
 from headway.config.models import ASSETS
 from tests.support.clips import noise
 from tests.support.server import environment
@@ -30,7 +32,7 @@ from tests.support.server import environment
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"(?P<skip><!-- not run -->\s*)?^ *```(?P<kind>\w*)\n(?P<code>.*?)^ *```$", re.S | re.M)
-COMMAND = re.compile(r"^(?:\$ )?(?:\.venv/bin/)?((?:curl|headway score) .*)", re.M)
+COMMAND = re.compile(r"^(?:\$ )?(?:\.venv/bin/)?((?:curl|headway) .*)", re.M)
 ADDRESS = r"(?:localhost|127\.0\.0\.1):8000"
 MODELS = {"robometer-4b": "tiny", "goal-dinov2": "goal"}
 SHELL = """set -eo pipefail
@@ -48,7 +50,10 @@ def snippets(text):
 
 
 @pytest.fixture
-def folder(tmp_path):
+def folder(tmp_path, generated):
+    write_dataset(tmp_path / "my_dataset", 2, 6, (64, 64))
+    (tmp_path / "robometer-nf4").symlink_to(generated())
+    ControlVector("qwen3vl", {layer: np.ones(8, np.float32) for layer in range(1, 24)}).write(tmp_path / "careful.gguf")
     (tmp_path / "rollouts").mkdir()
     for name in ("rollout", "example", "a", "b", "rollouts/episode_1", "rollouts/episode_2"):
         shutil.copy(ASSETS / "example.mp4", tmp_path / f"{name}.mp4")
