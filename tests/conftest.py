@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import signal
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tests run side by side, and small models gain nothing from more.
 if not shutil.which("nvidia-smi"):
     os.environ["TRITON_INTERPRET"] = "1"  # It is read when Triton is first imported.
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore it, and so its children.
 
 from pathlib import Path
 

@@ -30,7 +30,9 @@ def library(folder):
 
 def turn(processor, text, reply):
     message = [{"role": "user", "content": [{"type": "video"}, {"type": "text", "text": text}]}]
-    return processor.apply_chat_template(message, tokenize=False, add_generation_prompt=reply)
+    text = processor.apply_chat_template(message, tokenize=False, add_generation_prompt=reply)
+    # The processor wraps each pair of frames itself and drops this outer pair, except in releases around 5.17.
+    return text.replace("<|vision_start|><|video_pad|><|vision_end|>", "<|video_pad|>")
 
 
 @torch.no_grad()
