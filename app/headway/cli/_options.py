@@ -1,5 +1,6 @@
 """Flags that commands share, and flags and `HEADWAY_*` variables made from the fields of a settings class."""
 
+import math
 import re
 from collections.abc import Callable
 from functools import wraps
@@ -14,6 +15,22 @@ from headway.schema import explain
 
 Command = Callable[..., None]
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+model_option = click.option("--model", help="A name from models.yaml. Default: the first.")
+
+
+def _a_number(context: click.Context, parameter: click.Parameter, value: float) -> float:
+    if math.isnan(value):  # It is neither below a range nor above it.
+        raise click.BadParameter("nan is not between 0 and 1.")
+    return value
+
+
+threshold_option = click.option(
+    "--success-threshold",
+    type=click.FloatRange(0, 1),
+    default=0.5,
+    callback=_a_number,
+    help="The pass mark. Default: 0.5.",
+)
 
 
 def spans(text: str) -> list[range]:
@@ -24,12 +41,35 @@ def spans(text: str) -> list[range]:
     return ranges
 
 
-def refuse_config_with(url: str | None) -> None:
-    """A server scores with its own models, which may not be those of the file that was asked for."""
-    if url and click.get_current_context().get_parameter_source("config") is ParameterSource.COMMANDLINE:
-        raise click.UsageError(
-            "--config loads a model in this process, so it cannot go with --url or HEADWAY_URL. Leave one out."
+def server_options(timeout: int) -> Callable[[Command], Command]:
+    """Give a command that can score here or on a server its `url`, `api_key` and `timeout` arguments."""
+
+    def decorate(command: Command) -> Command:
+        @click.option(
+            "--url", envvar="HEADWAY_URL", help="A server to score on. Default: load the model in this process."
         )
+        @click.option("--api-key", envvar="HEADWAY_API_KEY", help="The server's key.")
+        @click.option(
+            "--timeout",
+            type=click.IntRange(1),
+            default=timeout,
+            help=f"Seconds to wait for a server. Default: {timeout}.",
+        )
+        @wraps(command)
+        def run(**arguments: Any) -> None:
+            # A server scores with its own models, which may not be those of the file that was asked for.
+            if (
+                arguments["url"]
+                and click.get_current_context().get_parameter_source("config") is ParameterSource.COMMANDLINE
+            ):
+                raise click.UsageError(
+                    "--config loads a model in this process, so it cannot go with --url or HEADWAY_URL. Leave one out."
+                )
+            command(**arguments)
+
+        return run
+
+    return decorate
 
 
 def settings_options(kind: type[BaseModel], *names: str) -> Callable[[Command], Command]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from headway.cli._options import json_option, refuse_config_with, settings_options, spans
+from headway.cli._options import json_option, model_option, server_options, settings_options, spans, threshold_option
 from headway.config.settings import EngineSettings
 from headway.errors import ConfigError, HeadwayError, MediaError
 from headway.schema import ProgressOptions, parse
@@ -126,7 +125,7 @@ def _summary(result: "Result") -> Iterator[str]:
 @click.option("--episodes", type=spans, metavar="LIST", help="Only these, such as 0-9,12. Default: all.")
 @click.option("--revision", help="For a dataset on the hub: a branch, tag or commit. Default: main.")
 @click.option("--restart", is_flag=True, help="Discard what an earlier run left at --output.")
-@click.option("--model", help="A name from models.yaml. Default: the first.")
+@model_option
 @click.option(
     "--goal",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
@@ -138,10 +137,8 @@ def _summary(result: "Result") -> Iterator[str]:
 @click.option("--rounding", metavar="VALUE", default="nearest", help="Of their indices: `nearest` (default) or `down`.")
 @click.option("--max-frames", metavar="VALUE", help="In `sequence` mode, how many frames are scored. Default: 16.")
 @click.option("--max-pixels", metavar="VALUE", help="Larger frames are scaled down. Default: 307200.")
-@click.option("--success-threshold", type=click.FloatRange(0, 1), default=0.5, help="The pass mark. Default: 0.5.")
-@click.option("--url", envvar="HEADWAY_URL", help="A server to score on. Default: load the model in this process.")
-@click.option("--api-key", envvar="HEADWAY_API_KEY", help="The server's key.")
-@click.option("--timeout", type=click.IntRange(1), default=3600, help="Seconds to wait for a server. Default: 3600.")
+@threshold_option
+@server_options(timeout=3600)
 @click.option(
     "--ray", is_flag=False, flag_value="local", metavar="[ADDRESS]", help="Run on this Ray cluster, or a new local one."
 )
@@ -174,9 +171,6 @@ def label(
     DATASET is a folder or a hub id. After a stop of any kind, the same command resumes. The exit code is 0 only if
     every episode was labelled.
     """
-    if math.isnan(success_threshold):
-        raise click.BadParameter("nan is not between 0 and 1.", param_hint="--success-threshold")
-    refuse_config_with(url)
     if ray and url:
         raise click.UsageError("--ray loads the model on its workers, so it cannot go with --url or HEADWAY_URL.")
     if workers and not ray:

@@ -1,7 +1,6 @@
 """headway score."""
 
 import asyncio
-import math
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from headway.cli._options import Command, refuse_config_with, settings_options
+from headway.cli._options import Command, model_option, server_options, settings_options, threshold_option
 from headway.cli._rollouts import VIDEO_SUFFIXES, Rollout, find_rollouts
 from headway.config.settings import EngineSettings
 from headway.errors import ConfigError
@@ -104,10 +103,9 @@ def _deliver(
 @click.option(
     "--goal", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="The goal image, for the goal family."
 )
-@click.option("--model", help="A name from models.yaml. Default: the first.")
-@click.option("--url", envvar="HEADWAY_URL", help="A server to score on. Default: load the model in this process.")
-@click.option("--api-key", envvar="HEADWAY_API_KEY", help="The server's key.")
-@click.option("--success-threshold", type=click.FloatRange(0, 1), default=0.5, help="The pass mark. Default: 0.5.")
+@model_option
+@server_options(timeout=600)
+@threshold_option
 @click.option(
     "--judge-by",
     type=click.Choice(["success", "progress"]),
@@ -118,7 +116,6 @@ def _deliver(
 @click.option("--plot", type=output, help="Save the curves under thumbnails, as .png, .jpg, .svg or .pdf.")
 @_sampling_options
 @click.option("--jobs", type=click.IntRange(1, 256), default=4, help="Rollouts in flight at once. Default: 4.")
-@click.option("--timeout", type=click.IntRange(1), default=600, help="Seconds to wait for a server. Default: 600.")
 @settings_options(EngineSettings, "config", "cache_dir", "memory")
 def score(
     settings: EngineSettings,
@@ -142,9 +139,6 @@ def score(
     Each VIDEO is a video or .npy file, a folder of videos, or a CSV manifest with the columns video and task.
     The exit code is 0 only if every rollout was scored, whatever its verdict.
     """
-    if math.isnan(success_threshold):
-        raise click.BadParameter("nan is not between 0 and 1.", param_hint="--success-threshold")
-    refuse_config_with(url)
     given = {name: value for name, value in sampling.items() if value is not None}
     options: dict[str, Any] = parse(ProgressOptions, given).model_dump(exclude_unset=True)
     rollouts = find_rollouts(paths, task, goal)
