@@ -51,7 +51,9 @@ class _Child:
             on_failure.pop_all()
         self._replies = self._channel.makefile("rb")
 
-    def decode(self, descriptor: int, sampling: Sampling, sizing: Sizing, limits: MediaLimits) -> Clip | HeadwayError:
+    def decode(
+        self, descriptor: int, sampling: Sampling, sizing: Sizing, limits: MediaLimits, max_total_pixels: int | None
+    ) -> Clip | HeadwayError:
         """The child's answer. If this raises instead, the child is in no state for another job."""
         allowed = min(limits.max_decode_seconds, _LONGEST_TIMEOUT)
         deadline = time.monotonic() + allowed
@@ -60,7 +62,7 @@ class _Child:
         try:
             self._channel.settimeout(allowed)
             socket.send_fds(self._channel, [b"j"], [descriptor])
-            self._channel.sendall(pickle.dumps((sampling, sizing, limits)))
+            self._channel.sendall(pickle.dumps((sampling, sizing, limits, max_total_pixels)))
             while (left := deadline - time.monotonic()) > 0:
                 self._channel.settimeout(left)
                 reply = pickle.load(self._replies)
@@ -109,13 +111,16 @@ class Decoders:
             if not (self._idle or self._busy or self._closed):
                 self._idle.append(_Child())
 
-    async def read_video(self, file: BinaryIO, sampling: Sampling, sizing: Sizing) -> Clip:
+    async def read_video(
+        self, file: BinaryIO, sampling: Sampling, sizing: Sizing, max_total_pixels: int | None = None
+    ) -> Clip:
         """The clip that `sampling` selects from the whole of `file`. Cancelling this ends the process at work on it."""
         require_rgb(sampling, "Videos")
         self._check_open()
         abandoned = threading.Event()
         try:
-            return await asyncio.wrap_future(self._threads.submit(self._read, file, sampling, sizing, abandoned))
+            work = self._threads.submit(self._read, file, sampling, sizing, max_total_pixels, abandoned)
+            return await asyncio.wrap_future(work)
         except asyncio.CancelledError:
             with self._lock:
                 abandoned.set()
@@ -137,10 +142,17 @@ class Decoders:
         if self._closed:
             raise Unavailable("The server is shutting down. Try again.", "shutting_down")
 
-    def _read(self, file: BinaryIO, sampling: Sampling, sizing: Sizing, abandoned: threading.Event) -> Clip:
+    def _read(
+        self,
+        file: BinaryIO,
+        sampling: Sampling,
+        sizing: Sizing,
+        max_total_pixels: int | None,
+        abandoned: threading.Event,
+    ) -> Clip:
         self._check_open()
         with _on_disk(file) as descriptor, self._borrow(abandoned) as child:
-            answer = child.decode(descriptor, _plain(sampling), sizing, self._limits)
+            answer = child.decode(descriptor, _plain(sampling), sizing, self._limits, max_total_pixels)
         if isinstance(answer, HeadwayError):
             raise type(answer)(answer.detail, answer.code)  # raising `answer` would tie it to this frame in a cycle
         return answer

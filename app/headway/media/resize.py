@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from headway.config.settings import MediaLimits
-from headway.errors import MediaError, TooLarge
+from headway.errors import MediaError, RequestError, TooLarge
 from headway.media.frames import Pixels, Size, size_of
 
 MIN_PIXELS = 4096
@@ -82,6 +82,16 @@ def check_source_size(size: Size, limits: MediaLimits) -> None:
             f"A frame of {describe(size)} is past the limit of {limits.max_source_pixels:,} pixels. "
             "Scale it down, or raise the server's --max-source-pixels.",
             "frame_too_large",
+        )
+
+
+def check_fits(frames: int, size: Size, max_total_pixels: int | None) -> None:
+    if max_total_pixels is not None and frames * size[0] * size[1] > max_total_pixels:
+        raise RequestError(
+            f"One pass over {frames:,} frames of {describe(size)} does not fit: the server's memory holds at most "
+            f"{max_total_pixels // (size[0] * size[1]):,} of that size. Use fewer frames in a pass (max_frames, or "
+            "mode=prefix with a small context), lower max_pixels, or raise the server's --memory.",
+            "does_not_fit",
         )
 
 

@@ -11,19 +11,30 @@ from headway.media.arrays import ArrayFile, check_layout, is_npy
 from headway.media.clip import Clip
 from headway.media.frames import Frame, FrameStore, Pixels, Size, size_of
 from headway.media.images import read_image, stored_size
-from headway.media.resize import Sizing, check_same_size, resize
+from headway.media.resize import Sizing, check_fits, check_same_size, resize
 from headway.media.sampling import choose
 from headway.schema import Channels, Sampling
 
 
-def read_frames(files: Sequence[BinaryIO], sampling: Sampling, sizing: Sizing, limits: MediaLimits) -> Clip:
+def read_frames(
+    files: Sequence[BinaryIO],
+    sampling: Sampling,
+    sizing: Sizing,
+    limits: MediaLimits,
+    max_total_pixels: int | None = None,
+) -> Clip:
     """A clip from one .npy of frames, or from files that each hold one frame."""
     if not files:
         raise MediaError("No frames were sent. Send one .npy, or one image file for each frame.", "empty")
     if len(files) == 1 and is_npy(files[0]):
         array = ArrayFile(files[0], limits)
         return _clip(
-            array.count, lambda at: (_rgb(each, sampling.channels) for each in array.read(at)), sampling, sizing, limits
+            array.count,
+            lambda at: (_rgb(each, sampling.channels) for each in array.read(at)),
+            sampling,
+            sizing,
+            limits,
+            max_total_pixels,
         )
     if not any(map(is_npy, files)):
         require_rgb(sampling, "Image files")
@@ -36,14 +47,16 @@ def read_frames(files: Sequence[BinaryIO], sampling: Sampling, sizing: Sizing, l
                 check_same_size(index, size, sizes[0])
         return (read_still(files[index], sampling.channels, limits) for index in indices)
 
-    return _clip(len(files), read, sampling, sizing, limits)
+    return _clip(len(files), read, sampling, sizing, limits, max_total_pixels)
 
 
-def read_array(array: NDArray[Any], sampling: Sampling, sizing: Sizing, limits: MediaLimits) -> Clip:
+def read_array(
+    array: NDArray[Any], sampling: Sampling, sizing: Sizing, limits: MediaLimits, max_total_pixels: int | None = None
+) -> Clip:
     """A clip from uint8 [T,H,W,3] or [H,W,3]. The clip keeps no reference to the array."""
     count, _ = check_layout(array.shape, array.dtype, limits)
     frames = _rgb(array if array.ndim == 4 else array[None], sampling.channels)
-    return _clip(count, lambda at: (frames[index] for index in at), sampling, sizing, limits)
+    return _clip(count, lambda at: (frames[index] for index in at), sampling, sizing, limits, max_total_pixels)
 
 
 def read_still(file: BinaryIO, channels: Channels, limits: MediaLimits) -> Pixels:
@@ -81,6 +94,7 @@ def _clip(
     sampling: Sampling,
     sizing: Sizing,
     limits: MediaLimits,
+    max_total_pixels: int | None,
 ) -> Clip:
     if timed := [name for name in ("fps", "start", "end") if getattr(sampling, name) is not None]:
         raise RequestError(
@@ -96,6 +110,7 @@ def _clip(
         if not frames:
             source_size = size_of(pixels)
             size = sizing(source_size)
+            check_fits(len(indices), size, max_total_pixels)
         check_same_size(index, size_of(pixels), source_size)
         frames[index] = store.add(resize(pixels, size))
     return Clip([frames[index] for index in indices], indices, None, total, source_size, size, thinned)

@@ -15,7 +15,7 @@ from headway.media.container import open_stream
 from headway.media.frames import Pixels, size_of
 from headway.media.framing import check_whole
 from headway.media.picture import Painter
-from headway.media.resize import Sizing, check_same_size, check_source_size, resize
+from headway.media.resize import Sizing, check_fits, check_same_size, check_source_size, resize
 from headway.media.seeking import MisleadingIndex, PacketIndex
 from headway.media.timeline import Timeline
 from headway.schema import Sampling
@@ -24,11 +24,17 @@ Reader = Callable[[VideoStream, Sequence[int]], Iterator[tuple[int, VideoFrame]]
 
 
 def sample_video(
-    file: BinaryIO, sampling: Sampling, sizing: Sizing, limits: MediaLimits, keep: Callable[[int, Pixels], None]
+    file: BinaryIO,
+    sampling: Sampling,
+    sizing: Sizing,
+    limits: MediaLimits,
+    keep: Callable[[int, Pixels], None],
+    max_total_pixels: int | None = None,
 ) -> Clip:
     """Hands each chosen frame to `keep` with its index, resized, and returns the clip with `frames` left empty.
 
     If the file's index proves wrong the work starts over, so the last frame handed over for an index is the true one.
+    Chosen frames that come to over `max_total_pixels` once resized are refused before any is handed over.
     """
 
     def sample(stream: VideoStream, timeline: Timeline, read: Reader) -> Clip:
@@ -39,6 +45,7 @@ def sample_video(
             pixels = painter.pixels(frame)
             source_size = source_size or size_of(pixels)
             check_same_size(index, size_of(pixels), source_size)
+            check_fits(len(indices), sizing(source_size), max_total_pixels)
             keep(index, resize(pixels, sizing(source_size)))
         assert source_size
         times = [timeline.times[index] for index in indices]

@@ -1,7 +1,8 @@
 """The child process of `Decoders`: `python -m headway.media.worker SOCKET_FD`.
 
-A job is a file descriptor, then (sampling, sizing, limits). The answer is (index, shape) and the raw pixels for each
-frame, then the Clip or a HeadwayError. Messages are pickles that these two processes write; no upload is read as one.
+A job is a file descriptor, then (sampling, sizing, limits, max_total_pixels). The answer is (index, shape) and the raw
+pixels for each frame, then the Clip or a HeadwayError. Messages are pickles that these two processes write; no upload
+is read as one.
 """
 
 import fcntl
@@ -67,10 +68,10 @@ def serve(channel: socket.socket) -> None:
 
     with channel.makefile("rb") as jobs:
         while descriptors := socket.recv_fds(channel, 1, 1)[1]:
-            sampling, sizing, limits = pickle.load(jobs)
+            sampling, sizing, limits, max_total_pixels = pickle.load(jobs)
             try:
                 with io.BufferedReader(_OwnPosition(descriptors[0])) as file:
-                    clip = sample_video(file, sampling, sizing, limits, send_frame)
+                    clip = sample_video(file, sampling, sizing, limits, send_frame, max_total_pixels)
                 send(clip)
             except HeadwayError as error:
                 send(error)
