@@ -81,7 +81,7 @@ def test_every_slot_read_holds_what_it_should_and_none_leaks(seed):
         size = rng.choice([1, 8, 40])
         clips = [[(size, rng.randrange(5)) for _ in range(rng.randint(1, 6))] for _ in range(rng.randint(1, 3))]
         jobs.append(device.add(*(prompt(rng.randrange(3), *clip, tokens=size) for clip in clips)))
-        jobs[-1].alone = rng.random() < 0.1
+        jobs[-1].alone, jobs[-1].ticket.live = rng.random() < 0.1, rng.random() < 0.3
         if rng.random() < 0.2:
             rng.choice(jobs).future.cancel()
         if rng.random() < 0.6:
@@ -101,7 +101,7 @@ def test_steps_are_full_while_work_waits():
 
 
 def live_waits(device, pause):
-    live, waits = Ticket(), []
+    live, waits = Ticket(live=True), []
     for t in range(12):
         for _ in range(pause):
             device.step()
@@ -116,13 +116,30 @@ def test_a_live_frame_does_not_wait_behind_a_labelling_job():
     assert not job.future.done()
 
 
-def test_behind_many_clips_a_live_frame_waits_no_longer_than_its_share():
+def test_a_live_frame_does_not_wait_behind_many_clips():
     device = Device(slots=3000)
     for task in range(31):
         device.add(prompt(100 + task, *[(task, at) for at in range(10)]))
-    waits = live_waits(device, pause=14)
-    assert max(waits) <= 42 * 32 / 256 + 1
-    assert waits.count(1) >= 10
+    assert live_waits(device, pause=1) == [1] * 12
+
+
+def test_a_live_frame_does_not_wait_for_a_prompt_that_holds_all_the_memory():
+    device = Device(step=128, slots=3000)
+    long = device.add(prompt(1, *range(70)))
+    assert live_waits(device, pause=1) == [1] * 12
+    assert not long.future.done()
+
+
+@pytest.mark.parametrize("streams", [1, 8])
+def test_streams_that_never_pause_do_not_starve_a_prompt_that_needs_all_the_memory(streams):
+    device = Device(step=128, slots=1000)
+    long, pushes = device.add(prompt(1, *range(23))), {Ticket(live=True): None for _ in range(streams)}
+    for t in range(200 * streams):
+        for at, (ticket, last) in enumerate(pushes.items()):
+            if last is None or last.future.done():
+                pushes[ticket] = device.add(prompt(2, "first", (at, t)), ticket=ticket)
+        device.step()
+    assert long.future.done()
 
 
 def test_only_live_frames_take_a_step_past_a_short_budget():

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 from headway.models.prompt import Floats, Prompt
 
+LIVE_WEIGHT = 16
+"""A stream's claim on the device, in other clients. Below that share its frames go first, and past it others do."""
+
 
 @dataclass(eq=False)
 class Ticket:
@@ -23,6 +26,10 @@ class Ticket:
     """When its latest prompt should finish, on the scheduler's clock."""
     queue_seconds: float = 0.0
     forward_seconds: float = 0.0
+
+    @property
+    def weight(self) -> int:
+        return LIVE_WEIGHT if self.live else 1
 
 
 class Job:

@@ -27,7 +27,10 @@ class _Pass:
     start: float
     due: float
     entries: list[Entry] | None = None
-    """Held from admission to the last segment, so that long prompts cannot evict each other for ever."""
+    """Held from admission to the last segment, so that long prompts cannot evict each other for ever.
+
+    Only a live frame that is due sooner can take them away.
+    """
     planned: int = 0
 
 
@@ -59,7 +62,7 @@ class Scheduler:
         self.backbone, self.capacity, self.counters = backbone, capacity, Counters()
         self._places: list[_Place] = []
         self._clock = 0.0
-        """The tokens that each client would have had by now, if all were served at once and equally."""
+        """The tokens that a client of weight 1 would have had by now, if all were served at once by weight."""
         self._sharing: set[Ticket] = set()
         self.restart([])
 
@@ -116,6 +119,8 @@ class Scheduler:
                 break
             if not self._blocked:
                 self._admit(current)
+            if job.ticket.live and current.entries is None and not self._blocked:
+                self._preempt(current, [later.current for *_, later in sorted(queue, reverse=True)])
             if current.entries is None:
                 self._blocked = self._blocked or place  # Nothing that is due later may take memory before it.
                 continue
@@ -138,6 +143,14 @@ class Scheduler:
     def _admit(self, current: _Pass) -> None:
         current.entries = current.entries or self._states.hold(current.keys, current.sizes)
 
+    def _preempt(self, current: _Pass, others: list[_Pass | None]) -> None:
+        """Take memory from `others`, in order, until `current` fits. What they have computed stays in the cache."""
+        for other in others:
+            if current.entries is None and other and other.entries:
+                self._states.release(other.entries)
+                other.entries, other.planned = None, 0
+                self._admit(current)
+
     def _drop_abandoned(self) -> None:
         places, self._places = self._places, []
         for place in places:
@@ -155,7 +168,8 @@ class Scheduler:
                 keys.append(key)
             sizes = [self.backbone.tokens(segment) for segment in prompt]
             start = max(self._clock, ticket.due)
-            ticket.due = start + sum(size for key, size in zip(keys, sizes, strict=True) if not self._states.has(key))
+            new = sum(size for key, size in zip(keys, sizes, strict=True) if not self._states.has(key))
+            ticket.due = start + new / ticket.weight
             self._sharing.add(ticket)
             place.current = _Pass(prompt, keys, sizes, start, ticket.due)
         return place.current
@@ -202,7 +216,7 @@ class Scheduler:
         return entries[0].slots
 
     def _tick(self, step: Step) -> None:
-        self._clock += step.cost / max(1, len(self._sharing))
+        self._clock += step.cost / max(1, sum(ticket.weight for ticket in self._sharing))
         self._places = [place for place in self._places if place.index < len(place.job.prompts)]
         self._clock = max(self._clock, min((self._next_pass(place).start for place in self._places), default=0))
         if not self._places:
