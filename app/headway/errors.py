@@ -3,6 +3,7 @@
     HeadwayError
     ├── ConfigError          models.yaml, a setting or a golden file is wrong
     ├── CheckpointError      weights cannot be found, read or installed
+    │   └── HubUnreachable      the hub failed in a way that may pass, so it is worth asking again
     ├── DatasetError         a dataset, or one episode of it, cannot be read
     ├── RequestError    422  the request cannot be scored as it stands
     │   ├── MediaError     422  a video, array or image cannot be read
@@ -39,6 +40,10 @@ class ConfigError(HeadwayError):
 
 class CheckpointError(HeadwayError):
     code = "bad_checkpoint"
+
+
+class HubUnreachable(CheckpointError):
+    code = "hub_unreachable"
 
 
 class DatasetError(HeadwayError):

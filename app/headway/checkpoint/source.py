@@ -73,14 +73,7 @@ def locate(
     """A `Path` is a folder or a file, and a `str` is `id[@revision]`. Only `files` are fetched: no code or pickles."""
     if isinstance(where, Path):
         return _local(where, mmproj)
-    from huggingface_hub import snapshot_download
+    from headway.checkpoint.hub import snapshot
 
-    name, _, pinned = where.partition("@")
-    revision = pinned or revision
-    try:
-        folder = Path(snapshot_download(name, revision=revision, allow_patterns=list(files), ignore_patterns="*/*"))
-    except Exception as error:  # The hub client's errors have no common root.
-        raise CheckpointError(
-            f"'{where}' is not a folder here and cannot be fetched from the Hugging Face hub: {error}"
-        ) from None
+    folder = snapshot(f"{where}@{revision}" if revision else where, files)
     return Source(folder, folder.name)
