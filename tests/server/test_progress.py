@@ -187,6 +187,14 @@ def test_a_frame_that_cannot_fit_is_refused_with_the_numbers(server):
     assert "4,096" in detail
 
 
+def test_a_pass_that_cannot_fit_is_refused_before_its_frames_are_decoded(server):
+    fit = server.http.get("/models").json()["models"][0]["max_tokens"] // 300
+    frame = png(np.zeros((480, 640, 3), np.uint8))
+    damaged_late = [("frames", frame)] * fit + [("frames", frame[:200])]
+    reply = server.http.post("/progress", files=damaged_late, data={"task": TASK, "max_frames": fit + 1})
+    assert f"at most {fit:,} of that size" in problem(reply, 422, "does_not_fit")
+
+
 def test_work_stops_when_its_client_hangs_up(server):
     body, before = npy(noise(1500, 128, 128, seed=5)), server.metric("headway_frames_encoded_total")
     with httpx.Client(base_url=server.url, trust_env=False, timeout=None) as client:

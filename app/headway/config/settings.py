@@ -39,11 +39,14 @@ class EngineSettings(MediaLimits):
         default_factory=_cache_home, description="For packed weights and golden series. Default: ~/.cache/headway."
     )
     memory: ByteSize | None = Field(
-        None, description="Device memory for weights, caches and work, such as 4GB. Default: the weights plus 2GB."
+        None,
+        description="Device memory for weights, caches and work, such as 4GB. Default: the weights plus 2GB, "
+        "or 4GB on a CPU.",
     )
     step_tokens: int = Field(4096, ge=64, description="Tokens in one step, which is also the largest frame.")
     golden_interval: PositiveFloat = Field(60, description="Seconds between golden checks.")
     max_step_seconds: PositiveFloat = Field(900, description="A step that takes longer means a stuck worker.")
+    hub_retry_seconds: NonNegativeFloat = Field(0, description="How long to keep asking a hub that is down.")
     max_task_chars: PositiveInt = Field(4000, description="Length of a task.")
     max_queued_tokens: PositiveInt = Field(1_000_000, description="Waiting work past which requests get a 429.")
 
@@ -59,6 +62,7 @@ class ServerSettings(EngineSettings):
     log_format: Literal["text", "json"] | None = Field(
         None, description="`text` or `json`. Default: text on a terminal, and json otherwise."
     )
+    hub_retry_seconds: NonNegativeFloat = Field(600, description="How long to keep asking a hub that is down.")
     drain_seconds: NonNegativeFloat = Field(0, description="After SIGTERM, how long it is unready and still accepts.")
     shutdown_seconds: NonNegativeFloat = Field(25, description="After that, how long accepted work has to finish.")
     max_requests: PositiveInt = Field(128, description="Requests being read, decoded or scored at once.")

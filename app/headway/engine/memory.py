@@ -59,7 +59,7 @@ def gigabytes(count: float) -> str:
 def budget(setting: int | None, device: torch.device, weights: int) -> int:
     """All that Headway may allocate on a device that already holds `weights`."""
     if device.type == "cpu":
-        return setting or weights + SPARE
+        return setting or weights + 2 * SPARE  # float32 takes twice the room for as many tokens.
     free, total = torch.cuda.mem_get_info(device)
     # A tenth of what is free is left for the driver, which keeps the graphs' own state.
     return min(setting or weights + max(SPARE, total // 8), weights + int(0.9 * free))

@@ -16,11 +16,11 @@ from headway.media.frames import Frame, Pixels, size_of
 from headway.media.resize import Sizing, resize
 from headway.media.sampling import context_indices
 from headway.models.family import Query, Scores
-from headway.schema import Options, ProgressReply, SeriesOptions, Summary, Timings
+from headway.schema import Mode, Options, ProgressReply, SeriesOptions, Summary, Timings
 
 T = TypeVar("T")
-Reader = Callable[[Sizing], Awaitable[Clip]]
-"""Decodes an upload at the size that the model wants."""
+Reader = Callable[[Sizing, int | None], Awaitable[Clip]]
+"""Decodes an upload at the size that the model wants, unless its frames come to more pixels than the number."""
 WINDOW = 1024
 """Frames in the prompts that `prefix` mode queues at a time."""
 
@@ -64,6 +64,11 @@ class Session:
         self._decode_seconds += time.perf_counter() - began
         return result
 
+    async def read(self, reader: Reader, mode: Mode = "sequence") -> Clip:
+        """Decode a rollout. One that is sure not to fit in a pass is refused before that work is done."""
+        most = self.served.family.pass_pixels(self.served.lane.scheduler.capacity.slots)
+        return await self.decoded(reader(self.sizing, most if mode == "sequence" else None))
+
     def restart_clock(self) -> None:
         self._began = time.perf_counter()
         self._decode_seconds = self.ticket.queue_seconds = self.ticket.forward_seconds = 0.0
@@ -105,7 +110,7 @@ class Session:
         return Timings(**{stage: round(1000 * value, 3) for stage, value in seconds.items()})
 
     async def progress(self, reader: Reader, options: SeriesOptions) -> ProgressReply:
-        clip = await self.decoded(reader(self.sizing))
+        clip = await self.read(reader, options.mode)
         scores = await self.series(clip.frames, options)
         progress, success = scores.progress.tolist(), None if scores.success is None else scores.success.tolist()
         family, (slope, stalled) = self.served.family, trend(progress)

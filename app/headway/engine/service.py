@@ -131,11 +131,11 @@ class Engine:
         return partial(self.decoders.read_video, file, sampling)
 
     def frames(self, files: Sequence[BinaryIO], sampling: Sampling) -> Reader:
-        return lambda sizing: asyncio.wrap_future(
-            self._readers.submit(read_frames, files, sampling, sizing, self.settings)
+        return lambda sizing, most: asyncio.wrap_future(
+            self._readers.submit(read_frames, files, sampling, sizing, self.settings, most)
         )
 
     def array(self, array: Pixels, sampling: Sampling) -> Reader:
-        return lambda sizing: asyncio.wrap_future(
-            self._readers.submit(read_array, array, sampling, sizing, self.settings)
+        return lambda sizing, most: asyncio.wrap_future(
+            self._readers.submit(read_array, array, sampling, sizing, self.settings, most)
         )

@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
@@ -20,9 +20,9 @@ from headway.engine.runner import Runner
 from headway.engine.scheduler import Scheduler
 from headway.engine.served import Served
 from headway.engine.worker import Lane
-from headway.errors import ConfigError, HeadwayError, ScoringError
+from headway.errors import ConfigError, HeadwayError, HubUnreachable, ScoringError
 from headway.kernels.torch_ops import TorchOps
-from headway.models.loading import Model, device_bytes, load
+from headway.models.loading import Model, Report, device_bytes, load
 
 if TYPE_CHECKING:
     from headway.engine.cuda import Cuda
@@ -69,6 +69,21 @@ def _admit(setting: int | None, held: int, wanted: int) -> None:
         )
 
 
+def _patiently(attempt: Callable[[], Model], seconds: float, report: Report) -> Model:
+    """Outlast an outage of the hub, if it ends within `seconds` of its first sign."""
+    deadline, pause = math.inf, 1.0
+    while True:
+        try:
+            return attempt()
+        except HubUnreachable as error:
+            deadline = min(deadline, time.monotonic() + seconds)
+            if time.monotonic() + pause > deadline:
+                raise
+            report(f"waiting {pause:.0f} s to ask the hub again. {error.detail.removesuffix('.')}")
+        time.sleep(pause)
+        pause = min(2 * pause, 30)
+
+
 def _invariant_runner(model: Model, ops: TorchOps, capacity: memory.Capacity, cuda: "Cuda | None") -> Runner:
     runner = Runner(model, ops, capacity, cuda)
     if not cuda and model.dtype != torch.float32:
@@ -105,10 +120,9 @@ def bring_up(models: Sequence[Served], settings: EngineSettings) -> None:
                 served.began = time.monotonic()
                 admit = partial(_admit, settings.memory, device_bytes(check.model for check in loaded.values()))
                 spec, cache, report = served.spec, settings.cache_dir, served.report
+                attempt = partial(load, spec, ops, device, served.dtype, cache, report, admit, shelf)
                 # No name holds the model, so that one whose check fails gives its memory back.
-                loaded[served] = Check(
-                    spec, load(spec, ops, device, served.dtype, cache, report, admit, shelf), cache, report
-                )
+                loaded[served] = Check(spec, _patiently(attempt, settings.hub_retry_seconds, report), cache, report)
         if not loaded:
             return
         if cuda:

@@ -80,6 +80,10 @@ class Family(ABC):
         """The size at which the model sees a clip that `sizing` has made."""
         return size
 
+    def pass_pixels(self, tokens: int) -> int | None:
+        """The most pixels that one pass of `tokens` can cover, if `series` shows every frame at its `sizing`."""
+        return None
+
     @abstractmethod
     def readout(self, ops: TorchOps, hidden: Tensor) -> Tensor:
         """The device's last work: float32, with a row for each row of `hidden`."""

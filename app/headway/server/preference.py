@@ -22,7 +22,7 @@ FILES = {
 
 async def _read(session: Session, reader: Reader, name: str) -> Clip:
     with about(f"Rollout {name}"):
-        return await session.decoded(reader(session.sizing))
+        return await session.read(reader)
 
 
 async def _compare(session: Session, first: Reader, second: Reader, max_pixels: int) -> PreferenceReply:

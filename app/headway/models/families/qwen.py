@@ -23,7 +23,7 @@ def find_base(source: Source, spec: ModelSpec, named: str | None = None) -> Sour
     try:
         return locate(base, files=BASE_FILES)
     except CheckpointError as error:
-        raise CheckpointError(f"No tokenizer was found; `base` says where it is. {error}") from None
+        raise type(error)(f"No tokenizer was found; `base` says where it is. {error}") from None
 
 
 class QwenFamily(Family):

@@ -88,6 +88,9 @@ class Robometer(QwenFamily):
     def sizing(self, max_pixels: int) -> GridSizing:
         return GridSizing(self.qwen.factor, max_pixels)
 
+    def pass_pixels(self, tokens: int) -> int:
+        return tokens * self.qwen.factor**2
+
     def readout(self, ops: TorchOps, hidden: Tensor) -> Tensor:
         x, heads = hidden.float(), [getattr(self.skeleton, name) for name in HEADS]
         return torch.cat([ops.linear(F.gelu(ops.norm(ops.linear(x, h[0]), h[1])), h[4]) for h in heads], 1)
