@@ -1,5 +1,6 @@
 """One model to score with, on a server or in this process, for the commands that offer both."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -52,6 +53,7 @@ async def open_scorer(
 
     from headway.engine import local
 
+    turn = asyncio.Lock()
     async with local.one_model(model, settings) as engine:
 
         async def progress(source: Path | Pixels, task: str | None, goal: Any, **options: Any) -> Progress:
@@ -61,7 +63,8 @@ async def open_scorer(
                     for each in (source, goal)
                 )
                 assert rollout is not None
-                reply = await local.progress(engine, rollout, parse(ProgressOptions, dict(options, task=task)), target)
+                checked = parse(ProgressOptions, dict(options, task=task))
+                reply = await local.progress(engine, turn, rollout, checked, target)
             return Progress.model_validate(dict(reply))
 
         yield Scorer(engine.listing().models[0], progress)

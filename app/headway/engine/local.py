@@ -1,8 +1,9 @@
 """The engine for a command that scores in its own process."""
 
+import asyncio
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import BinaryIO
 
 import numpy as np
@@ -32,13 +33,23 @@ async def one_model(name: str | None, settings: EngineSettings) -> AsyncIterator
 
 
 async def progress(
-    engine: Engine, source: BinaryIO | Pixels, options: ProgressOptions, goal: BinaryIO | Pixels | None
+    engine: Engine,
+    turn: asyncio.Lock,
+    source: BinaryIO | Pixels,
+    options: ProgressOptions,
+    goal: BinaryIO | Pixels | None,
 ) -> ProgressReply:
-    """What `POST /progress` gives for a video, a .npy file or an array."""
+    """What `POST /progress` gives for a video, a .npy file or an array.
+
+    In `prefix` mode a decoded rollout waits its `turn`: two that shared the device would evict each other's features.
+    """
     if isinstance(source, np.ndarray):
         reader = engine.array(source, options)
     else:
         reader = engine.frames([source], options) if is_npy(source) else engine.video(source, options)
     if isinstance(goal, np.ndarray) and options.channels == "bgr":
         goal = goal[..., ::-1]
-    return await (await engine.session(options, goal)).progress(reader, options)
+    session = await engine.session(options, goal)
+    clip = await session.read(reader, options.mode)
+    async with turn if options.mode == "prefix" else nullcontext():
+        return await session.progress(lambda *_: asyncio.sleep(0, clip), options)
