@@ -43,7 +43,8 @@ class Model:
         return device_bytes([self])
 
     def reference(self) -> Reference:
-        return self.family.reference(self.weights, self.device, self.dtype)
+        """Always in float32: in bfloat16 its own rounding would count against the engine."""
+        return self.family.reference(self.weights, self.device, torch.float32)
 
 
 def device_bytes(models: Iterable[Model]) -> int:
