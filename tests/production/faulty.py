@@ -4,6 +4,7 @@ A task that starts with one of these words does so in each step that holds its w
 
     oom      runs out of device memory
     nan      gets NaN from the model
+    late     runs out of device memory while the event loop is busy, so that several failures reach it at once
     sticky   raises an error that leaves the device unusable
     hold F   touches F.held, and waits until the file F exists
 
@@ -11,11 +12,13 @@ A video may order its decoder to hang or crash. With KILL_WRITING=WORD, the proc
 the first file that has WORD in its path. All frames go to disk, where a test can see how long they are kept.
 """
 
+import asyncio
 import gc
 import os
 import signal
 import sys
 import time
+from concurrent.futures import wait
 from pathlib import Path
 
 import torch
@@ -37,6 +40,7 @@ class BrokenDevice:
 def open_with_order(session, *arguments, **keywords):
     open_session(session, *arguments, **keywords)
     session.ticket.order = session.query.task.partition(" ")[::2]
+    session.ticket.loop = asyncio.get_running_loop()
 
 
 def launch_and_obey(runner, step, *arguments, **keywords):
@@ -49,8 +53,10 @@ def launch_and_obey(runner, step, *arguments, **keywords):
         if order == "sticky":
             runner.cuda = BrokenDevice()
             runner.cuda.check()
+    if late := [job for job, (order, _) in orders.items() if order == "late"]:
+        late[0].ticket.loop.call_soon_threadsafe(wait, [job.future for job in late], 30)
     flight = launch(runner, step, *arguments, **keywords)
-    if any(order == "oom" for order, _ in orders.values()):
+    if any(order in ("oom", "late") for order, _ in orders.values()):
         raise torch.OutOfMemoryError("CUDA out of memory")
     poisoned = [entries[-1] for job, entries in step.completed if orders[job][0] == "nan"]
     for row, entry in enumerate(step.reads):

@@ -97,6 +97,19 @@ def test_frames_on_disk_go_with_their_request(tight, tmp_path):
         assert rig.temporary_files(tight)
 
 
+def test_samples_that_fail_at_once_keep_no_frames(tight, tmp_path):
+    """Only one of their errors becomes the reply. This server collects no garbage."""
+    sample = json.dumps({"sample_type": "progress", "trajectory": {"frames": {"__numpy_file__": "f"}, "task": "late"}})
+    with held(tight, tmp_path) as pool:
+        files = len(rig.temporary_files(tight))
+        reply = pool.submit(
+            rig.post, tight, "/evaluate_batch_npy", **{f"sample_{n}": sample for n in range(4)}, f=npy(CLIP)
+        )
+        until(lambda: len(rig.temporary_files(tight)) == files + 4)
+    problem(reply.result(), 503, "out_of_memory")
+    rig.idle(tight)
+
+
 def test_a_client_that_never_reads_is_dropped(tight):
     with rig.dial(tight) as deaf:
         deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)

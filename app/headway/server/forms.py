@@ -13,6 +13,7 @@ from headway.errors import RequestError
 from headway.schema import parse
 from headway.server.multipart import Parts
 from headway.server.state import State
+from headway.tasks import running
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
@@ -70,15 +71,11 @@ async def read_form(request: Request, state: State) -> AsyncIterator[Form]:
 
 async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
     """Run `work`, and cancel it if the client hangs up. The request's body must have been read."""
-    task, hang_up = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
-    try:
+    async with running([work, request.receive()]) as (task, hang_up):
         await asyncio.wait([task, hang_up], return_when=asyncio.FIRST_COMPLETED)
         if not task.done():
             raise ClientDisconnect
         return task.result()
-    finally:
-        task.cancel()
-        hang_up.cancel()
 
 
 def documented_form(kind: type[BaseModel], files: Mapping[str, str]) -> dict[str, Any]:

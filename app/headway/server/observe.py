@@ -1,7 +1,6 @@
 """Gives each request an id, and leaves a count and a log line for it. Nothing that it carried is recorded."""
 
 import asyncio
-import gc
 import logging
 import os
 import re
@@ -26,7 +25,6 @@ _ID = re.compile(r"[A-Za-z0-9_.:-]{1,64}")
 class Observe:
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self.app, self.metrics = app, metrics
-        self._sweep_at = 0.0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -60,20 +58,11 @@ class Observe:
         finally:
             self._record(scope, status or 500, time.perf_counter() - began)
 
-    def _sweep_soon(self) -> None:
-        """An error's traceback can tie a request's frames and their files into a cycle, which an idle server keeps."""
-        loop = asyncio.get_running_loop()
-        if loop.time() >= self._sweep_at and gc.get_freeze_count():  # Before the freeze, a collection is slow.
-            self._sweep_at = loop.time() + 2
-            loop.call_at(self._sweep_at, gc.collect)
-
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
         route, outcome = getattr(scope.get("route"), "path", "other"), scope.get(OUTCOME)
         status = outcome.status if outcome else status
         self.metrics.count(route, status)
         if route not in PROBES:
-            if status >= 500:
-                self._sweep_soon()
             fields = {
                 "method": scope.get("method", "WS"),
                 "route": route,

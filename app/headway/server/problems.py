@@ -1,6 +1,5 @@
 """Every error as `application/problem+json`."""
 
-import traceback
 from http import HTTPStatus
 from typing import Any
 
@@ -10,6 +9,7 @@ from starlette.requests import ClientDisconnect, HTTPConnection
 
 from headway.errors import HeadwayError
 from headway.schema import Problem
+from headway.tasks import release
 
 MEDIA_TYPE = "application/problem+json"
 CLIENT_GONE = 499
@@ -31,8 +31,7 @@ def problem(error: Exception) -> Problem:
 
 def conclude(connection: HTTPConnection, error: Exception) -> Problem:
     """The problem that ends a request or a stream."""
-    # An error's frames hold its clip and temporary files, which would otherwise wait for the garbage collector.
-    traceback.clear_frames(error.__traceback__)
+    release(error)
     told = connection.scope[OUTCOME] = problem(error)
     return told
 

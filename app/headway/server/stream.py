@@ -17,6 +17,7 @@ from headway.server.access import authorize
 from headway.server.documents import read_json
 from headway.server.problems import conclude
 from headway.server.state import Shared, State
+from headway.tasks import running
 
 log = logging.getLogger(__name__)
 router = APIRouter()
@@ -28,12 +29,8 @@ class _Restart(Exception):
 
 
 async def _receive(socket: WebSocket, state: State, seconds: float, flag: str) -> Message:
-    receiving, closing = asyncio.ensure_future(socket.receive()), asyncio.ensure_future(state.closing.wait())
-    try:
+    async with running([socket.receive(), state.closing.wait()]) as (receiving, closing):
         done, _ = await asyncio.wait([receiving, closing], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        receiving.cancel()
-        closing.cancel()
     if state.closing.is_set():
         raise _Restart
     if not done:

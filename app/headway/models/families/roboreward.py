@@ -3,7 +3,6 @@
 The prompt is RoboReward's, exactly as Robometer's baseline runs it (github.com/robometer/robometer).
 """
 
-import asyncio
 import io
 import math
 import re
@@ -24,6 +23,7 @@ from headway.media.resize import GridSizing, resize
 from headway.models.families.qwen_video import QwenVideoFamily, bicubic
 from headway.models.family import Clip, Query, Reference, Scores
 from headway.models.prompt import Floats, Prompt, Run, Segment
+from headway.tasks import together
 
 RUBRIC = (
     "Given the task, assign a discrete progress score reward (1,2,3,4,5) for the robot in the video in the format: "
@@ -115,7 +115,7 @@ class RoboReward(QwenVideoFamily):
     async def finals(self, run: Run, query: Query, clips: Sequence[Clip]) -> Scores:
         scores = []
         for at in range(0, len(clips), AT_ONCE):
-            scores += await asyncio.gather(*(self._judge(run, query, clip) for clip in clips[at : at + AT_ONCE]))
+            scores += await together(self._judge(run, query, clip) for clip in clips[at : at + AT_ONCE])
         return Scores.join(scores)
 
     def prompts(self, query: Query, clip: Clip) -> list[Prompt]:

@@ -22,6 +22,7 @@ from headway.server.authors.describe import robometer
 from headway.server.documents import read_json
 from headway.server.forms import Form, about, documented_form, read_form, while_connected
 from headway.server.state import Shared, State
+from headway.tasks import together
 
 router = scoring_router()
 AT_ONCE = 8
@@ -113,12 +114,7 @@ async def _evaluate(form: Form, state: State) -> wire.BatchReply:
             with about(sample.field):
                 results[sample.field] = await _score(sample, session, state, decoding)
 
-    workers = [asyncio.ensure_future(work()) for _ in samples[:AT_ONCE]]
-    try:
-        await asyncio.gather(*workers)
-    finally:
-        for worker in workers:
-            worker.cancel()
+    await together(work() for _ in samples[:AT_ONCE])
     state.metrics.observe(sessions[-1].served.name, sessions[-1].timings())
     return _reply([results[sample.field] for sample in samples])
 
