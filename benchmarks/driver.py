@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from benchmarks.measure import Bench
 from headway.config.settings import EngineSettings
@@ -42,9 +43,10 @@ class Driver:
 
 
 @contextmanager
-def driven(bench: Bench, memory: int | None = None) -> Iterator[Driver]:
+def driven(bench: Bench, memory: int | None = None, **keys: Any) -> Iterator[Driver]:
+    """`keys` change the benchmark's entry in models.yaml."""
     settings = EngineSettings.model_validate({"cache_dir": bench.scratch, "golden_interval": 1e6, "memory": memory})
-    engine = Engine({"bench": bench.spec()}, settings)
+    engine = Engine({"bench": bench.spec(**keys)}, settings)
     with asyncio.Runner() as loop:
         loop.run(engine.__aenter__())
         try:

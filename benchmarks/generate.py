@@ -48,6 +48,14 @@ def generate(folder: Path, shape: Shape, *, nf4: bool = True, seed: int = 0) -> 
     return folder
 
 
+def generate_backbone(folder: Path, shape: Shape) -> Path:
+    """Write a stock Qwen3-VL in bfloat16: the same weights without Robometer's heads."""
+    (write_configuration(folder, shape, nf4=False) / "config.yaml").unlink()
+    groups = stored_tensors(shape, nf4=False, seed=0)
+    write_shards(folder, (group for group in groups if next(iter(group)).startswith("model.")), SHARD_BYTES)
+    return folder
+
+
 @click.command()
 @click.argument("out", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--shape", type=click.Choice(list(SHAPES)), default="full", show_default=True)

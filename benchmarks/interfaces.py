@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -43,30 +42,10 @@ def _each(call: Callable[[Any], object], items: Any) -> Callable[[], object]:
     return lambda: [call(item) for item in items]
 
 
-def _mix(client: Client, clips: list[Path], gpu: bool) -> Row:
-    """A live stream's wait for each frame while long and short requests keep the device busy."""
-    frames = inputs.pixels(16, SMALL)
-
-    def waits(part: slice) -> float:
-        with client.stream(inputs.task()) as stream:
-            began = time.perf_counter()
-            _each(stream.push, frames[part])()
-            return 1000 * (time.perf_counter() - began) / 8
-
-    alone = waits(slice(8))
-    with ThreadPoolExecutor(3) as pool:
-        others = [pool.submit(client.progress, inputs.pixels(2000 if gpu else 64, SMALL), inputs.task(), mode="prefix")]
-        others += [pool.submit(client.progress, clip, inputs.task()) for clip in clips]
-        busy = waits(slice(8, 16))
-        for other in others:
-            other.result()
-    return Row("a stream's frame beside a labelling job and short clips", {HEADWAY: busy, "on an idle server": alone})
-
-
 def rows(bench: Bench) -> Iterator[Row]:
+    bench = bench.quick()
     with served(bench) as server, Client(server.url) as client:
-        clips = [inputs.video(bench.scratch / f"short-{at}.mp4", 32, (240, 240)) for at in range(5)]
-        client.progress(clips.pop(), inputs.task())
+        client.progress(inputs.video(bench.scratch / "warm.mp4", 32, (240, 240)), inputs.task())
         for name, (count, size, fps) in VIDEOS.items():
             path = inputs.video(bench.scratch / "video.mp4", count, size, fps)
             decode = bench.milliseconds(partial(Path, path), partial(decoding.sample, ProgressOptions()), long=True)
@@ -83,4 +62,3 @@ def rows(bench: Bench) -> Iterator[Row]:
         with client.stream(inputs.task()) as stream:
             work = _each(stream.push, inputs.pixels(30, (224, 224)))
             yield _timed("stream, each of 30 frames of 224x224", server, work, count=30)
-        yield _mix(client, clips, bench.gpu)

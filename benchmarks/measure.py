@@ -1,16 +1,17 @@
 """What a benchmark run is made of: its setting, its rows, and how one thing is timed."""
 
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 import yaml
 
-from benchmarks.generate import Shape
+from benchmarks.generate import SHAPES, Shape, generate
 from headway.config.models import ModelSpec
 
 T = TypeVar("T")
@@ -29,6 +30,15 @@ class Bench:
     @property
     def gpu(self) -> bool:
         return self.device.type == "cuda"
+
+    def quick(self) -> "Bench":
+        """With a model about as quick as the 4B is on a GPU, so that a slow forward cannot hide the work around it."""
+        if self.gpu:
+            return self
+        scratch = Path(tempfile.mkdtemp(dir=self.scratch))
+        return replace(
+            self, checkpoint=generate(scratch / "tiny", SHAPES["tiny"]), scratch=scratch, shape=SHAPES["tiny"]
+        )
 
     def model(self, **keys: Any) -> dict[str, Any]:
         dtype = str(self.dtype).removeprefix("torch.")

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -18,6 +19,8 @@ from benchmarks import inputs
 from benchmarks.driver import driven
 from benchmarks.forward import ONE_CLIP, SMALL, Workload
 from benchmarks.measure import HEADWAY, Bench, Row
+from headway import Client
+from headway.engine.golden import default_case
 
 CLIENTS = 32
 
@@ -38,10 +41,13 @@ class Server:
     http: httpx.Client
     seconds_to_ready: float
 
+    def metric(self, pattern: str) -> float:
+        found = re.search(rf"^{pattern}.* (\S+)", self.http.get("/metrics").text, re.MULTILINE)
+        return float(found[1]) if found else 0
+
     def forward_ms(self) -> float:
         """Of all requests so far."""
-        total = re.search(r'stage_seconds_sum.*stage="forward".* (\S+)', self.http.get("/metrics").text)
-        return 1000 * float(total[1]) if total else 0
+        return 1000 * self.metric('headway_stage_seconds_sum.*stage="forward"')
 
 
 @contextmanager
@@ -105,11 +111,48 @@ def _many_videos(bench: Bench, server: Server, each: int) -> float:
     return asyncio.run(crowd(videos[CLIENTS:]))
 
 
+def _mix(bench: Bench, server: Server, client: Client) -> Row:
+    """A live stream's wait for each frame while long and short requests keep the device busy."""
+    clips = [inputs.video(bench.scratch / f"short-{at}.mp4", 32, (240, 240)) for at in range(4)]
+    episode = inputs.pixels(2000 if bench.gpu else 64, SMALL)
+
+    def waits() -> float:
+        frames = inputs.pixels(16, SMALL)
+        with client.stream(inputs.task()) as stream:
+            began = time.perf_counter()
+            for frame in frames:
+                stream.push(frame)
+            return 1000 * (time.perf_counter() - began) / len(frames)
+
+    alone = waits()
+    with ThreadPoolExecutor(3) as pool:
+        others = [pool.submit(client.progress, episode, inputs.task(), mode="prefix")]
+        others += [pool.submit(client.progress, clip, inputs.task()) for clip in clips]
+        while not server.metric("headway_queued_tokens"):
+            time.sleep(0.01)
+        busy = waits()
+        for other in others:
+            other.result()
+    return Row("a stream's frame beside a labelling job and short clips", {HEADWAY: busy, "on an idle server": alone})
+
+
+def _start(bench: Bench, server: Server, golden_ms: float) -> Row:
+    """No server can do without its libraries, its weights, and one pass over the golden clip."""
+    began = time.perf_counter()
+    read = "import sys, pathlib, torch, fastapi, uvicorn; [len(pathlib.Path(x).read_bytes()) for x in sys.argv[1:]]"
+    subprocess.run([sys.executable, "-c", read, *bench.checkpoint.glob("*.safetensors")], check=True)
+    floor = time.perf_counter() - began + golden_ms / 1000
+    values = {HEADWAY: server.seconds_to_ready, "imports, reading the weights and the golden clip": floor}
+    return Row("process start to ready", values, "s")
+
+
 def rows(bench: Bench) -> Iterator[Row]:
     with driven(bench) as driver:
         alone = bench.milliseconds(Workload(CLIENTS, 10, SMALL).fresh, driver.score, long=True)
-    with served(bench) as server:
+        golden = bench.milliseconds(default_case, lambda case: driver.loop.run(driver.served.uncached(case)))
+    with served(bench) as server, Client(server.url) as client:
         yield _one_array(bench, server)
         values = {HEADWAY: _many_videos(bench, server, 8 if bench.gpu else 1), "the forward alone": alone / CLIENTS}
         yield Row(f"{CLIENTS} HTTP clients posting videos, for each video", values)
-        yield Row("process start to ready", {HEADWAY: server.seconds_to_ready}, "s")
+        yield _mix(bench, server, client)
+        yield _start(bench, server, golden)
