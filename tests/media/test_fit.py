@@ -37,7 +37,7 @@ def from_array(room):
 @pytest.mark.parametrize("read", [from_video, from_file, from_array])
 def test_a_clip_that_cannot_fit_is_refused_before_any_frame_is_kept(read, monkeypatch):
     assert len(read(6 * 32 * 64).frames) == 6
-    monkeypatch.delattr(FrameStore, "add")
+    monkeypatch.setattr(FrameStore, "add", None)
     with pytest.raises(RequestError, match=r"6 frames of 32x64 .* at most 5 ") as raised:
         read(6 * 32 * 64 - 1)
     assert raised.value.code == "does_not_fit"

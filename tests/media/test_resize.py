@@ -3,7 +3,9 @@ import json
 import random
 
 import numpy as np
+import PIL
 import pytest
+from PIL import Image
 
 from headway.errors import MediaError
 from headway.media.resize import FixedSizing, GridSizing, resize
@@ -47,6 +49,22 @@ def test_an_equal_size_is_left_alone():
     pixels = np.zeros((64, 96, 3), np.uint8)
     assert resize(pixels, (64, 96)) is pixels
     assert resize(pixels, (96, 64)).shape == (96, 64, 3)
+
+
+@pytest.mark.skipif(int(PIL.__version__.partition(".")[0]) != 13, reason="the authors' numbers are from Pillow 13")
+def test_two_passes_and_bands_give_what_one_call_of_pillow_gives():
+    rng = np.random.default_rng(0)
+    large = [((1081, 1919), (384, 736)), ((1280, 720), (224, 224)), ((1000, 700), (1000, 64))]
+    for source, size in [*large, *rng.integers(1, 40, (500, 2, 2)).tolist()]:
+        pixels = rng.integers(0, 256, (*source, 3), np.uint8)
+        expected = Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BICUBIC)
+        assert np.array_equal(resize(pixels, tuple(size)), expected)
+
+
+def test_pixels_do_not_depend_on_pillows_release():
+    """Pillow 10.3 takes the two axes of this resize in the other order."""
+    pixels = np.frombuffer(hashlib.shake_128().digest(490 * 644 * 3), np.uint8).reshape(490, 644, 3)
+    assert hashlib.sha256(resize(pixels, (480, 640))).hexdigest()[:16] == "56e0b7480de48b60"
 
 
 def test_sizes_and_pixels_are_the_authors(shared):

@@ -1,14 +1,20 @@
-"""Arrays are read on many threads at once."""
+"""Frames are read on many threads at once."""
 
 import gc
 import io
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
 from headway.config.settings import MediaLimits
+from headway.errors import MediaError
 from headway.media.arrays import ArrayFile
+from headway.media.pipeline import Pipeline
+from headway.media.resize import FixedSizing
+from tests.support.server import until
 
 
 def test_a_good_header_is_never_refused_because_of_another_thread():
@@ -27,3 +33,23 @@ def test_a_good_header_is_never_refused_because_of_another_thread():
     finally:
         gc.callbacks.pop()
         gc.set_threshold(*thresholds)
+
+
+def test_a_bad_picture_among_many_is_named_and_leaves_no_frame_behind():
+    kept = weakref.WeakSet()
+
+    class Kept:
+        def __init__(self, pixels):
+            kept.add(self)
+
+    pictures = ((at, partial(np.zeros, (8 + (at in (20, 21)), 8, 3), np.uint8)) for at in range(40))
+    gc.disable()
+    try:
+        try:
+            dict(Pipeline(pictures, Kept, FixedSizing(4, 4), 40, None))
+        except MediaError as error:
+            detail = error.detail
+        until(lambda: not kept)
+    finally:
+        gc.enable()
+    assert detail.startswith("Frame 20 is 9x8")

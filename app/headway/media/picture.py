@@ -3,13 +3,16 @@
 from typing import cast
 
 import numpy as np
+from av.sidedata.sidedata import SideDataContainer
 from av.sidedata.sidedata import Type as SideData
 from av.video.frame import VideoFrame
 from av.video.reformatter import ColorRange, VideoReformatter
 from av.video.stream import VideoStream
 
+from headway.config.settings import MediaLimits
 from headway.errors import MediaError
 from headway.media.frames import Pixels
+from headway.media.resize import check_source_size
 
 _BT601 = 5
 # H.273 matrix codes to swscale's. They are always passed, since PyAV before 17 ignores the tags.
@@ -20,11 +23,12 @@ _PQ_TRANSFER = 16
 class Painter:
     """Converts the frames of one stream, setting the converter up once."""
 
-    def __init__(self, stream: VideoStream) -> None:
-        self._codec = stream.codec_context
+    def __init__(self, stream: VideoStream, limits: MediaLimits) -> None:
+        self._codec, self._limits = stream.codec_context, limits
         self._reformatter = VideoReformatter()
 
     def pixels(self, frame: VideoFrame) -> Pixels:
+        check_source_size((frame.height, frame.width), self._limits)
         if frame.colorspace not in _MATRICES or self._codec.color_trc == _PQ_TRANSFER:
             kind = "HDR10 (PQ)" if frame.colorspace in _MATRICES else f"coded with colour matrix {frame.colorspace}"
             raise MediaError(
@@ -40,7 +44,8 @@ class Painter:
             dst_color_range=ColorRange.JPEG,
         )
         pixels = cast(Pixels, rgb.to_ndarray())
-        matrix = frame.side_data.get(SideData.DISPLAYMATRIX)
+        # In PyAV 15, `frame.side_data` ties the frame into a cycle, so that it waits for the garbage collector.
+        matrix = SideDataContainer(frame).get(SideData.DISPLAYMATRIX)  # type: ignore[call-arg]
         return pixels if matrix is None else _upright(pixels, bytes(matrix))
 
 

@@ -1,6 +1,7 @@
 """The size at which a model sees a frame, and the one resize that takes it there."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from headway.media.frames import Pixels, Size, size_of
 
 MIN_PIXELS = 4096
 MAX_ASPECT = 200
+_PIXELS_PER_BAND = 640 * 480
 
 
 @dataclass(frozen=True)
@@ -65,11 +67,28 @@ class FixedSizing:
 Sizing = GridSizing | FixedSizing
 
 
-def resize(pixels: Pixels, size: Size) -> Pixels:
+def resize(pixels: Pixels, size: Size, threads: int = 4) -> Pixels:
     """Pillow's bicubic filter on uint8: any other moves the scores away from the authors'."""
-    if size_of(pixels) == size:
+    height, width = size_of(pixels)
+    if (height, width) == size:
         return pixels
-    return np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BICUBIC))
+    # The pass along each axis rounds, so their order shows. This is Pillow 13's, which older releases do not share.
+    if height - size[0] > max(0, 2 * (width - size[1])):
+        return _filtered(pixels, (size[0], width), size)
+    bands = min(threads, height * width // _PIXELS_PER_BAND)
+    if bands < 2 or width == size[1]:
+        return _filtered(pixels, (height, size[1]), size)
+    with ThreadPoolExecutor(bands) as pool:  # The pass across takes each row by itself.
+        narrowed = pool.map(lambda band: _filtered(band, (len(band), size[1])), np.array_split(pixels, bands))
+        return _filtered(np.concatenate(list(narrowed)), size)
+
+
+def _filtered(pixels: Pixels, *sizes: Size) -> Pixels:
+    image = Image.fromarray(pixels)
+    for height, width in sizes:
+        if (width, height) != image.size:
+            image = image.resize((width, height), Image.Resampling.BICUBIC)
+    return np.asarray(image)
 
 
 def describe(size: Size) -> str:

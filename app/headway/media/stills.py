@@ -1,6 +1,7 @@
 """Clips and single frames from arrays and image files."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, BinaryIO
 
 from numpy.typing import NDArray
@@ -9,9 +10,10 @@ from headway.config.settings import MediaLimits
 from headway.errors import MediaError, RequestError
 from headway.media.arrays import ArrayFile, check_layout, is_npy
 from headway.media.clip import Clip
-from headway.media.frames import Frame, FrameStore, Pixels, Size, size_of
+from headway.media.frames import FrameStore, Pixels, Size
 from headway.media.images import read_image, stored_size
-from headway.media.resize import Sizing, check_fits, check_same_size, resize
+from headway.media.pipeline import Pipeline
+from headway.media.resize import Sizing, check_same_size
 from headway.media.sampling import choose
 from headway.schema import Channels, Sampling
 
@@ -23,31 +25,24 @@ def read_frames(
     limits: MediaLimits,
     max_total_pixels: int | None = None,
 ) -> Clip:
-    """A clip from one .npy of frames, or from files that each hold one frame."""
+    """A clip from one .npy of frames, or from files that each hold one frame and can be read at the same time."""
     if not files:
         raise MediaError("No frames were sent. Send one .npy, or one image file for each frame.", "empty")
-    if len(files) == 1 and is_npy(files[0]):
-        array = ArrayFile(files[0], limits)
-        return _clip(
-            array.count,
-            lambda at: (_rgb(each, sampling.channels) for each in array.read(at)),
-            sampling,
-            sizing,
-            limits,
-            max_total_pixels,
-        )
+    array = ArrayFile(files[0], limits) if len(files) == 1 and is_npy(files[0]) else None
     if not any(map(is_npy, files)):
         require_rgb(sampling, "Image files")
 
-    def read(indices: Sequence[int]) -> Iterable[Pixels]:
+    def read(indices: Sequence[int]) -> Iterable[Callable[[], Pixels]]:
+        if array:
+            return (partial(_rgb, each, sampling.channels) for each in array.read(indices))
         # Frames that are thinned away are checked too, by their headers; EXIF may yet swap the sides of those.
         sizes = [_header_size(file, limits) for file in files]
         for index, size in enumerate(sizes):
             if size[::-1] != sizes[0]:
                 check_same_size(index, size, sizes[0])
-        return (read_still(files[index], sampling.channels, limits) for index in indices)
+        return (partial(read_still, files[index], sampling.channels, limits) for index in indices)
 
-    return _clip(len(files), read, sampling, sizing, limits, max_total_pixels)
+    return _clip(array.count if array else len(files), read, sampling, sizing, limits, max_total_pixels)
 
 
 def read_array(
@@ -55,8 +50,15 @@ def read_array(
 ) -> Clip:
     """A clip from uint8 [T,H,W,3] or [H,W,3]. The clip keeps no reference to the array."""
     count, _ = check_layout(array.shape, array.dtype, limits)
-    frames = _rgb(array if array.ndim == 4 else array[None], sampling.channels)
-    return _clip(count, lambda at: (frames[index] for index in at), sampling, sizing, limits, max_total_pixels)
+    frames = array if array.ndim == 4 else array[None]
+    return _clip(
+        count,
+        lambda at: (partial(_rgb, frames[index], sampling.channels) for index in at),
+        sampling,
+        sizing,
+        limits,
+        max_total_pixels,
+    )
 
 
 def read_still(file: BinaryIO, channels: Channels, limits: MediaLimits) -> Pixels:
@@ -90,7 +92,7 @@ def _header_size(file: BinaryIO, limits: MediaLimits) -> Size:
 
 def _clip(
     total: int,
-    read: Callable[[Sequence[int]], Iterable[Pixels]],
+    read: Callable[[Sequence[int]], Iterable[Callable[[], Pixels]]],
     sampling: Sampling,
     sizing: Sizing,
     limits: MediaLimits,
@@ -104,13 +106,7 @@ def _clip(
         )
     indices, thinned = choose(range(total), total, sampling, limits)
     wanted = sorted(set(indices))
-    store = FrameStore()
-    frames: dict[int, Frame] = {}
-    for index, pixels in zip(wanted, read(wanted), strict=True):
-        if not frames:
-            source_size = size_of(pixels)
-            size = sizing(source_size)
-            check_fits(len(indices), size, max_total_pixels)
-        check_same_size(index, size_of(pixels), source_size)
-        frames[index] = store.add(resize(pixels, size))
-    return Clip([frames[index] for index in indices], indices, None, total, source_size, size, thinned)
+    pictures = zip(wanted, read(wanted), strict=True)
+    pipeline = Pipeline(pictures, FrameStore().add, sizing, len(indices), max_total_pixels)
+    frames = dict(pipeline)
+    return Clip([frames[at] for at in indices], indices, None, total, pipeline.source_size, pipeline.size, thinned)

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import BinaryIO
 
 import av
+import numpy as np
 from av.video.frame import VideoFrame
 from av.video.stream import VideoStream
 
@@ -12,10 +14,11 @@ from headway.config.settings import MediaLimits
 from headway.media import hevc_tail, in_order
 from headway.media.clip import Clip
 from headway.media.container import open_stream
-from headway.media.frames import Pixels, size_of
+from headway.media.frames import Pixels
 from headway.media.framing import check_whole
 from headway.media.picture import Painter
-from headway.media.resize import Sizing, check_fits, check_same_size, check_source_size, resize
+from headway.media.pipeline import Pipeline
+from headway.media.resize import Sizing
 from headway.media.seeking import MisleadingIndex, PacketIndex
 from headway.media.timeline import Timeline
 from headway.schema import Sampling
@@ -39,17 +42,14 @@ def sample_video(
 
     def sample(stream: VideoStream, timeline: Timeline, read: Reader) -> Clip:
         indices, thinned = timeline.select(sampling, limits)
-        painter, source_size = Painter(stream), None
-        for index, frame in read(stream, sorted(set(indices))):
-            check_source_size((frame.height, frame.width), limits)
-            pixels = painter.pixels(frame)
-            source_size = source_size or size_of(pixels)
-            check_same_size(index, size_of(pixels), source_size)
-            check_fits(len(indices), sizing(source_size), max_total_pixels)
-            keep(index, resize(pixels, sizing(source_size)))
-        assert source_size
+        painter = Painter(stream, limits)
+        frames = read(stream, sorted(set(indices)))
+        pictures = ((index, partial(np.asarray, painter.pixels(frame))) for index, frame in frames)
+        pipeline = Pipeline[Pixels](pictures, np.ascontiguousarray, sizing, len(indices), max_total_pixels)
+        for index, pixels in pipeline:
+            keep(index, pixels)
         times = [timeline.times[index] for index in indices]
-        return Clip([], indices, times, len(timeline.times), source_size, sizing(source_size), thinned)
+        return Clip([], indices, times, len(timeline.times), pipeline.source_size, pipeline.size, thinned)
 
     check_whole(file)
     with open_stream(file, limits) as stream:

@@ -15,8 +15,6 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from headway.errors import HeadwayError
 from headway.media.frames import Pixels
 from headway.media.video import sample_video
@@ -64,7 +62,7 @@ def serve(channel: socket.socket) -> None:
 
     def send_frame(index: int, pixels: Pixels) -> None:
         send((index, pixels.shape))
-        channel.sendall(np.ascontiguousarray(pixels).data)
+        channel.sendall(pixels.data)
 
     with channel.makefile("rb") as jobs:
         while descriptors := socket.recv_fds(channel, 1, 1)[1]:
