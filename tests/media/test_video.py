@@ -16,6 +16,7 @@ from tests.media.videos import encode, packet_spans, read
 COUNT = 48
 OPEN_GOP = {"x264-params": "keyint=8:open-gop=1:b-adapt=0:bframes=3:scenecut=0"}
 JOINABLE = {"mpegts_flags": "initial_discontinuity"}
+FRAGMENTS = {"movflags": "frag_keyframe+skip_trailer", "min_frag_duration": "400000"}
 KINDS = {
     "h264": ("mp4", "libx264", {"g": "12", "muxer": {"movflags": "frag_keyframe+empty_moov+skip_trailer"}}),
     "h264 open GOP": ("mp4", "libx264", OPEN_GOP),
@@ -31,6 +32,7 @@ KINDS = {
     "hevc ts, no checksums": ("mpegts", "libx265", {"x265-params": "log-level=none:keyint=8:crf=18"}),
     "av1": ("mp4", "libsvtav1", {"g": "2", "crf": "20", "preset": "8"}),
     "av1 long GOP": ("mp4", "libsvtav1", {"g": "20", "crf": "20", "preset": "8"}),
+    "av1 fragmented": ("mp4", "libsvtav1", {"g": "4", "crf": "20", "preset": "8", "muxer": FRAGMENTS}),
     "vp9": ("webm", "libvpx-vp9", {"g": "10"}),
     "vp8": ("webm", "libvpx", {"g": "10", "crf": "8", "b": "1M"}),
     "mpeg4": ("mp4", "mpeg4", {"g": "9", "bf": "2", "qmax": "3"}),
@@ -88,9 +90,25 @@ def test_any_choice_of_frames_equals_decoding_in_order(kind, threads, jump, monk
         assert (clip.timestamps, clip.source_frames) == ([whole.timestamps[index] for index in indices], COUNT)
 
 
-def test_dense_keyframes_spare_most_of_the_decoding(fed):
-    assert read(made("av1")).indices == [0, 11, 23, 35, 47]
+@pytest.mark.parametrize("jump", [0, 9, 10, 1000])
+def test_dense_keyframes_spare_most_of_the_decoding(fed, jump, monkeypatch):
+    monkeypatch.setattr(seeking, "_SEEK_PAST_PACKETS", jump)
+    clip = read(made("av1"))
+    assert read_cards(clip) == clip.indices == [0, 11, 23, 35, 47]
     assert len(fed) == 1 + 4 * 2
+
+
+@pytest.mark.skipif(not hasattr(av.VideoStream, "index_entries"), reason="this PyAV does not show an MP4's index")
+def test_av1_is_counted_from_its_header(monkeypatch):
+    seen = []
+    monkeypatch.setattr(seeking, "packets", lambda *at: (seen.append(1) or each for each in container.packets(*at)))
+    assert read(made("av1"), frame_indices=[0]).source_frames == COUNT
+    assert len(seen) == 2 + 1
+
+
+def test_av1_whose_header_calls_every_frame_a_keyframe_is_still_read_rightly():
+    clip = read(made("av1 long GOP").replace(b"stss", b"free"), frame_indices=[0, 13, 30, 47])
+    assert clip.frames == read(made("av1 long GOP"), frame_indices=clip.indices).frames
 
 
 @pytest.mark.parametrize("jump", [0, 1000])
@@ -232,10 +250,11 @@ def test_a_bare_hevc_stream_cut_inside_a_frame_is_refused():
         assert refusal(data[: position + size - 6]).code in ("truncated", "damaged")
 
 
-def test_an_mp4_whose_data_box_has_no_length_is_checked_against_its_index(tmp_path):
-    source = av.open(io.BytesIO(made("mpeg4")))
+@pytest.mark.parametrize("kind", ["mpeg4", "av1"])
+def test_an_mp4_whose_data_box_has_no_length_is_checked_against_its_index(tmp_path, kind):
+    source = av.open(io.BytesIO(made(kind)))
     with source, av.open(tmp_path / "a.mp4", "w", options={"movflags": "faststart"}) as output:
-        stream = output.add_stream_from_template(source.streams.video[0])
+        stream = output.add_stream_from_template(source.streams.video[0], opaque=True)
         for packet in filter(lambda each: each.size, source.demux()):
             packet.stream = stream
             output.mux(packet)
@@ -294,3 +313,19 @@ def test_mutations_give_a_clip_or_a_request_error(kind):
         else:
             assert clip.timestamps == sorted(clip.timestamps)
     assert refused
+
+
+@pytest.mark.parametrize(
+    ("muxer", "codec", "layout", "options"),
+    [
+        ("mp4", "libx265", "yuv420p10le", {}),
+        ("mp4", "libx265", "gbrp", {}),
+        ("mov", "prores_ks", "yuv422p10le", {}),
+        ("avi", "rawvideo", "yuyv422", {}),
+        ("mp4", "libx264", "yuv420p", {"x264-params": "tff=1"}),
+        ("mp4", "libx264", "yuv420p", {"x264-params": "sar=4/3:transfer=arib-std-b67"}),
+    ],
+)
+def test_deep_interlaced_and_stretched_pictures_keep_their_size_and_colours(muxer, codec, layout, options):
+    clip = read(encode(3, muxer, codec, prepare=lambda stream: setattr(stream, "pix_fmt", layout), **options), fps=0)
+    assert (read_cards(clip), clip.source_size) == ([0, 1, 2], (96, 160))

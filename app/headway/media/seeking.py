@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import dropwhile, islice, pairwise
+from itertools import chain, compress, dropwhile, islice
 
+import numpy as np
 from av.packet import Packet
 from av.video.frame import PictureType, VideoFrame
 from av.video.stream import VideoStream
+from numpy.typing import NDArray
 
 from headway.media.container import decode, packets
 from headway.media.framing import damaged, truncated
@@ -22,7 +24,7 @@ from headway.media.timeline import Timeline, stated_fps
 _FRAME_PER_PACKET = {"h264", "hevc", "av1", "vp9", "mpeg4", "mjpeg", "ffv1", "prores", "png", "rawvideo", "gif"}
 _MAY_SHOW_NOTHING = {"vp9", "mpeg4"}  # a valid packet of these can hold a hidden or an uncoded frame
 # A longer gap in an MP4 is jumped. Elsewhere packets are read and dropped, which is exact and costs microseconds each.
-_SEEK_PAST_PACKETS = 1000
+_SEEK_PAST_PACKETS = 50
 
 
 class MisleadingIndex(Exception):
@@ -30,61 +32,52 @@ class MisleadingIndex(Exception):
 
 
 class PacketIndex:
-    """One pass over a stream's packets, which also refuses a stream that has lost some."""
+    """What each of a stream's packets shows and needs. Making it refuses a stream that has lost some."""
 
     def __init__(self, stream: VideoStream) -> None:
-        self._stamps: list[int] = []  # of each packet, in decoding order
-        self._keyframes: list[int] = []  # packet numbers
-        shown: list[int] = []  # packet numbers
-        count, last, plain = 0, (-(2**63), 0), True
-        for count, packet in enumerate(packets(stream), 1):
+        rows, rest = _listed(stream)
+        count, last, plain = len(rows), (-(2**63), 0), True
+        for packet in rest:
+            count += 1
             if packet.is_corrupt:
                 raise damaged(f"part of packet {count} is missing")
-            stamp = packet.pts
-            if stamp is None:
+            stamp, is_keyframe = packet.pts, packet.is_keyframe
+            if stamp is None or (is_keyframe and _reconfigures(packet)):
                 plain = False
-                continue
-            last = max(last, (stamp, packet.duration or 0))
-            if packet.is_keyframe:
-                self._keyframes.append(len(self._stamps))
-                plain = plain and not _reconfigures(packet)
-            if not packet.is_discard:  # hidden by an edit list
-                shown.append(len(self._stamps))
-            self._stamps.append(stamp)
-        if len(self._stamps) == count:
+            if stamp is not None:
+                last = max(last, (stamp, packet.duration or 0))
+                rows.append((stamp, is_keyframe, packet.is_discard))
+        if len(rows) == count:
             _check_length(stream, count, sum(last))
+        stamps, keys, hidden = np.fromiter(chain.from_iterable(rows), np.int64).reshape(-1, 3).T
+        keyframes, shown = np.flatnonzero(keys), np.flatnonzero(hidden == 0)  # An edit list may hide packets.
         self._last_duration = last[1]
-        self._shown = sorted(shown, key=self._stamps.__getitem__)
-        self._key_stamps = [self._stamps[number] for number in self._keyframes]
-        self.usable = plain and bool(shown) and _stamps_name_frames(stream) and self._in_order()
+        self._stamps: list[int] = stamps.tolist()  # of each packet, in decoding order
+        self._keyframes: list[int] = keyframes.tolist()  # packet numbers
+        self._key_stamps: list[int] = stamps[keyframes].tolist()
+        self._shown = shown[stamps[shown].argsort(kind="stable")]  # packet numbers
+        self._shown_stamps: list[int] = stamps[self._shown].tolist()
+        self.usable = plain and _stamps_name_frames(stream) and _in_order(stamps, keyframes, self._shown)
         certain = self.usable and stream.codec_context.codec.canonical_name not in _MAY_SHOW_NOTHING
-        self.promised = [self._stamps[number] for number in self._shown] if certain else []
+        self.promised = self._shown_stamps if certain else []
         """The stamps of the frames that an undamaged stream is sure to show."""
 
-    def _in_order(self) -> bool:
-        """False for repeated stamps, a clock that restarts, and leading frames whose references were cut off."""
-        return (
-            len(set(self._stamps)) == len(self._stamps)
-            and all(before < after for before, after in pairwise(self._key_stamps))
-            and all(self._entry(number) in range(number + 1) for number in self._shown)
-        )
-
-    def _entry(self, number: int) -> int | None:
+    def _entry(self, number: int) -> int:
         """The keyframe to decode a packet from: the last shown before it. In an open GOP that is not the last read."""
-        place = bisect_right(self._key_stamps, self._stamps[number])
-        return self._keyframes[place - 1] if place else None
+        return self._keyframes[bisect_right(self._key_stamps, self._stamps[number]) - 1]
 
     def timeline(self, stream: VideoStream) -> Timeline:
-        return Timeline.of(stream, [self._stamps[number] for number in self._shown], self._last_duration)
+        return Timeline.of(stream, self._shown_stamps, self._last_duration)
 
-    def _runs(self, numbers: Sequence[int]) -> list[range]:
-        """The stretches of packets, each from a keyframe, that the packets `numbers` need."""
-        runs: list[range] = []
-        for start, number in sorted((self._entry(number) or 0, number) for number in numbers):
-            if runs and start <= runs[-1].stop:
-                runs[-1] = range(runs[-1].start, max(runs[-1].stop, number + 1))
-            else:
-                runs.append(range(start, number + 1))
+    def _runs(self, numbers: Sequence[int], bridged: int) -> list[list[int]]:
+        """What the packets `numbers` need, in runs that each start on a keyframe and skip up to `bridged` at a time."""
+        runs: list[list[int]] = []
+        stop = 0
+        for start, number in sorted((self._entry(number), number) for number in numbers):
+            if not runs or start - stop > bridged:
+                runs.append([])
+            runs[-1] += range(max(start, stop), number + 1)
+            stop = max(stop, number + 1)
         return runs
 
     def _seek(self, stream: VideoStream, keyframe: int) -> Iterator[Packet[VideoStream]]:
@@ -95,24 +88,64 @@ class PacketIndex:
 
     def read(self, stream: VideoStream, indices: Sequence[int]) -> Iterator[tuple[int, VideoFrame]]:
         """The frames at ascending `indices`, from a stream that has just been opened."""
-        numbers = [self._shown[index] for index in indices]
-        wanted = {self._stamps[number]: index for number, index in zip(numbers, indices, strict=True)}
+        wanted = {self._shown_stamps[index]: index for index in indices}
+        numbers = self._shown[list(indices)].tolist()
+        # An AV1 keyframe resets the decoder by itself. Not draining it before each one keeps its threads at work.
+        bridged = _SEEK_PAST_PACKETS if _is_av1(stream) else 0
+        resets = {self._stamps[self._entry(number)] for number in numbers} if bridged else set()
         source, position = packets(stream), 0
-        for run in self._runs(numbers):
-            if run.start - position > _SEEK_PAST_PACKETS and stream.container.format.name.startswith("mov"):
-                source, position = self._seek(stream, run.start), run.start
-            needed = islice(source, run.start - position, run.stop - position)
-            position, previous = run.stop, None
-            for frame in decode(stream, _sparing(stream, needed, self._stamps[run.start], wanted)):
+        for run in self._runs(numbers, bridged):
+            if run[0] - position > _SEEK_PAST_PACKETS and _is_mp4(stream):
+                source, position = self._seek(stream, run[0]), run[0]
+            needed = compress(islice(source, run[-1] + 1 - position), np.isin(np.arange(position, run[-1] + 1), run))
+            position, previous = run[-1] + 1, None
+            for frame in decode(stream, _sparing(stream, needed, self._stamps[run[0]], wanted)):
                 if frame.pts is None or (previous is not None and frame.pts <= previous):
                     raise MisleadingIndex
-                if previous is None and run.start and frame.pict_type != PictureType.I:
+                if previous is None and run[0] and frame.pict_type != PictureType.I:
                     raise MisleadingIndex  # a keyframe in name only, as with periodic intra refresh
                 previous = frame.pts
+                if frame.key_frame:
+                    resets.discard(frame.pts)
                 if frame.pts in wanted:
                     yield wanted.pop(frame.pts), frame
-        if wanted:
+        if wanted or resets:
             raise MisleadingIndex
+
+
+def _is_mp4(stream: VideoStream) -> bool:
+    return stream.container.format.name.startswith("mov")
+
+
+def _is_av1(stream: VideoStream) -> bool:
+    return stream.codec_context.codec.canonical_name == "av1"
+
+
+def _listed(stream: VideoStream) -> tuple[list[tuple[int, bool, bool]], Iterator[Packet[VideoStream]]]:
+    """(stamp, is a keyframe, is hidden) for the packets that need not be read, and the packets after those.
+
+    An MP4's header lists times of decoding, and for AV1 those are the times of showing. The packets from the last
+    keyframe on are read all the same, which shows that they are there, and that the times agree.
+    """
+    entries = getattr(stream, "index_entries", ()) if _is_mp4(stream) and _is_av1(stream) else ()  # not in PyAV 15
+    rows = [(entry.timestamp, entry.is_keyframe, entry.is_discard) for entry in entries]
+    last = next((number for number in reversed(range(len(rows))) if rows[number][1]), 0)
+    if not last or rows[0] != (0, True, False) or len(rows) != stream.frames:
+        return [], packets(stream)
+    rest = packets(stream, rows[last][0])
+    first = next(rest, None)
+    if first is not None and (first.pts, first.pos) == (rows[last][0], entries[last].pos):
+        return rows[:last], chain([first], rest)
+    return [], packets(stream, 0)
+
+
+def _in_order(stamps: NDArray[np.int64], keyframes: NDArray[np.intp], shown: NDArray[np.intp]) -> bool:
+    """False for repeated stamps, a clock that restarts, and leading frames whose references were cut off."""
+    key_stamps = stamps[keyframes]
+    if not (len(shown) and np.diff(np.sort(stamps)).all() and (key_stamps[:-1] < key_stamps[1:]).all()):
+        return False
+    places = np.searchsorted(key_stamps, stamps[shown], "right")
+    return bool(places.all() and (keyframes[places - 1] <= shown).all())
 
 
 def _sparing(

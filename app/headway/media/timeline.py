@@ -3,9 +3,9 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Self
 
+import numpy as np
 from av.video.stream import VideoStream
 
 from headway.config.settings import MediaLimits
@@ -38,14 +38,12 @@ class Timeline:
         if not stamps:
             raise MediaError("The video stream has no frame that can be shown. Record it again.", "empty")
         fps = stated_fps(stream)
-        known = [stamp for stamp in stamps if stamp is not None]
-        if len(known) < len(stamps) or not stream.time_base:
+        if None in stamps or not stream.time_base:
             return cls([index / fps for index in range(len(stamps))], len(stamps) / fps, fps)
         unit, per_second = stream.time_base.as_integer_ratio()
-        ticks = [0.0]
-        for before, after in pairwise(known):
-            ticks.append(ticks[-1] + (after - before if after > before else per_second / unit / fps))
-        times = [tick * unit / per_second for tick in ticks]
+        steps = np.diff(np.array(stamps, np.int64))
+        ticks = np.where(steps > 0, steps, per_second / unit / fps).cumsum()
+        times = [0.0, *(ticks * unit / per_second).tolist()]
         return cls(times, times[-1] + (max(0, last_duration or 0) * unit / per_second or 1 / fps), fps)
 
     def select(self, sampling: Sampling, limits: MediaLimits) -> Choice:
