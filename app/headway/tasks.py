@@ -2,7 +2,7 @@
 
 import asyncio
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
@@ -20,7 +20,7 @@ def release(error: BaseException) -> None:
 
 
 @asynccontextmanager
-async def running(work: Iterable[Awaitable[Any]]) -> AsyncIterator[list[asyncio.Future[Any]]]:
+async def running(work: Iterable[Awaitable[Any]]) -> AsyncIterator[Sequence[asyncio.Future[Any]]]:
     """A task for each. At the end, those that still run are cancelled and waited for."""
     tasks = list(map(asyncio.ensure_future, work))
     try:

@@ -1,6 +1,8 @@
 """Keys, other sites' pages, and what logs, metrics and traces give away."""
 
 import threading
+from contextlib import closing
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -73,6 +75,14 @@ def test_the_key_opens_them_from_anywhere(keyed):
 def test_no_upload_is_read_without_the_key(keyed):
     with rig.begin_upload(keyed, 10**6) as unsent:
         problem(rig.answer(unsent), 401)
+
+
+@pytest.mark.parametrize("connection", ["close", "keep-alive"])
+def test_a_client_that_sends_all_before_it_reads_still_hears_why(keyed, connection):
+    """urllib and nginx send `Connection: close`, on which uvicorn hangs up as soon as it has answered."""
+    with closing(HTTPConnection(keyed.url.removeprefix("http://"))) as client:
+        client.request("POST", "/progress", bytes(20 * rig.MB), {"connection": connection})
+        assert client.getresponse().status == 401
 
 
 def test_probes_and_pages_are_open_and_show_no_paths(keyed, generated):

@@ -31,6 +31,11 @@ def test_a_failed_request_spares_its_batch_mates(tight, server, tmp_path, order,
     assert tight.http.get("/health").status_code == 200
 
 
+def test_a_retry_comes_on_a_new_connection_so_that_it_can_reach_another_replica(tight):
+    closed = {task: tight.post(CLIP, task=task).headers.get("connection") for task in (TASK, "", "oom")}
+    assert closed == {TASK: None, "": None, "oom": "close"}
+
+
 def test_nan_is_never_a_score_on_any_route(tight):
     frames = npy(CLIP)
     problem(rig.post(tight, "/preference", task="nan", frames_a=frames, frames_b=frames), 500, "not_finite")

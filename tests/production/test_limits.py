@@ -50,6 +50,7 @@ def cheaply(server):
 
 def busy(reply):
     assert int(reply.headers["retry-after"]) > 0
+    assert reply.headers["connection"] == "close"
     return problem(reply, 429, "overloaded")
 
 
@@ -255,6 +256,15 @@ def test_header_bytes(tight):
         connection.sendall(b"GET /health HTTP/1.1\r\nCookie: ")
         for _ in range(200):
             connection.sendall(b"x" * MB)
+
+
+def test_the_form_parsers_own_limits_are_named(tight):
+    kind, body = form(task=TASK, frames=npy(CLIP))
+    for length, status in [(4000, 200), (5000, 422)]:
+        named = body.replace(b'filename="file"', b'filename="%s"' % (b"x" * length))
+        reply = tight.http.post("/progress", content=named, headers={"content-type": kind})
+        assert reply.status_code == status
+    assert "header size" in problem(reply, 422, "bad_form")
 
 
 def test_many_images_take_no_more_files_or_memory(server):

@@ -1,5 +1,7 @@
 """headway serve."""
 
+import os
+import signal
 import sys
 
 import click
@@ -15,6 +17,8 @@ def serve(settings: ServerSettings) -> None:
 
     Each flag is also a variable: --api-key is HEADWAY_API_KEY.
     """
+    # A container's first process ignores a signal that it does not handle, and the imports take seconds.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     from headway.server.run import serve
 
     sys.exit(serve(settings))

@@ -17,6 +17,7 @@ def create_app(state: State) -> FastAPI:
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         async with state.engine as engine:
             engine.decoders.start()
+            state.started.set()
             yield
 
     app = FastAPI(

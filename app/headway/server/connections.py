@@ -1,4 +1,7 @@
-"""Uvicorn's protocols, with the limits that they lack."""
+"""Uvicorn's protocols, with what no setting gives: limits on headers, and streams that outlast a shutdown's start.
+
+This is the only module that builds on uvicorn's internals.
+"""
 
 import asyncio
 from typing import Any
@@ -10,10 +13,7 @@ MAX_HEAD_BYTES = 2**16
 
 
 class Http(HttpToolsProtocol):
-    """Ends a connection that takes too long or too many bytes over its headers, or over a body that was refused.
-
-    A refused body is read and dropped until then, since most clients look for the answer only once they have sent it.
-    """
+    """Ends a connection that takes too long or too many bytes over its headers."""
 
     def __init__(self, patience: float, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -23,7 +23,7 @@ class Http(HttpToolsProtocol):
         """None while a body is expected."""
 
     def _wait(self) -> None:
-        self._timer = self._timer or self.loop.call_later(self._patience, self.transport.abort)
+        self._timer = self._timer or asyncio.get_running_loop().call_later(self._patience, self.transport.abort)
 
     def _stop_waiting(self) -> None:
         if self._timer:
@@ -56,16 +56,11 @@ class Http(HttpToolsProtocol):
         self._head_bytes = 0
         super().on_message_complete()
 
-    def on_response_complete(self) -> None:
-        if self._head_bytes is None and not self.pipeline:
-            self._wait()
-        super().on_response_complete()
-
 
 class WebSocket(WebSocketsSansIOProtocol):
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self.close_timeout = 2
+        self.close_timeout = 2  # A refused stream counts against no limit, so it must not stay.
 
     def shutdown(self) -> None:
         """The route closes its stream, once the frame in hand has been answered."""

@@ -93,8 +93,8 @@ class Parts:
                         parser.write(chunk)
                     elif chunk:
                         await run_in_threadpool(parser.write, chunk)
-        except FormParserError:
-            raise RequestError("The form is not well-formed multipart/form-data.", "bad_form") from None
+        except FormParserError as error:
+            raise RequestError(f"The form cannot be read as multipart/form-data: {error}.", "bad_form") from None
         except UnicodeDecodeError:
             raise RequestError(
                 "The form has text that is not UTF-8. Encode text as UTF-8, and give each file a filename: with "

@@ -11,7 +11,6 @@ import socket
 import sys
 from contextlib import suppress
 from functools import partial
-from types import FrameType
 from typing import Any, cast
 
 import uvicorn
@@ -25,11 +24,15 @@ from headway.server import connections
 from headway.server.access import check_exposure
 from headway.server.app import create_app
 from headway.server.logs import configure_logs
+from headway.server.refusals import Refusals
 from headway.server.state import State
+from headway.tasks import running
 
 log = logging.getLogger(__name__)
 KEEP_ALIVE_SECONDS = 75
 """Longer than proxies keep an idle connection, so that they never reuse one as it closes."""
+CONNECTION_SECONDS = 300
+"""A busy connection is then closed after an answer, so that its client may reach a replica that has come since."""
 FAULT_SECONDS = 2
 """How long a server whose worker has failed goes on saying so."""
 
@@ -59,60 +62,53 @@ def example_request(engine: Engine, url: str, keyed: bool) -> str:
     return f"curl{key} {' '.join(f'-F {shlex.quote(part)}' for part in parts)} {shlex.quote(url)}/progress"
 
 
-async def _announce(server: uvicorn.Server, engine: Engine, url: str, keyed: bool) -> None:
-    while not server.started:  # noqa: ASYNC110 (uvicorn has no event for it)
-        await asyncio.sleep(0.01)
+async def _announce(state: State, url: str) -> None:
+    await state.started.wait()
     log.info("Listening on %s", url)
+    engine, keyed = state.engine, state.settings.api_key is not None
     await engine.settled()
     # Each full collection would otherwise walk all of torch and transformers, and hold up every request meanwhile.
     gc.collect()
     gc.freeze()
-    if engine.served(None).failure:
-        log.error("The default model is out of service, so its requests and %s/health answer 503.", url)
-    else:
+    if failed := [name for name, served in engine.models.items() if served.failure]:
+        log.error("Out of service: %s. Their requests and %s/health answer 503.", ", ".join(failed), url)
+    if not engine.served(None).failure:
         print(f"\nHeadway is ready. Try:\n\n{example_request(engine, url, keyed)}\n", flush=True)
 
 
-class _Server(uvicorn.Server):
-    """Stops in order on a signal, and by itself once its worker has failed."""
+def _configure(state: State) -> uvicorn.Config:
+    settings = state.settings
+    return uvicorn.Config(
+        Refusals(create_app(state), settings.upload_idle_seconds),
+        http=cast(Any, partial(connections.Http, settings.upload_idle_seconds)),
+        ws=connections.WebSocket,
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        limit_connection_max_age=CONNECTION_SECONDS,
+        timeout_lame_duck=cast(int, settings.drain_seconds),
+        timeout_graceful_shutdown=cast(int, settings.shutdown_seconds),
+        ws_max_size=settings.max_frame_bytes,
+        ws_per_message_deflate=False,
+        ws_ping_timeout=None,  # A pong can wait behind held-back frames; idle streams have their own limit.
+    )
 
-    def __init__(self, state: State) -> None:
-        settings = state.settings
-        config = uvicorn.Config(
-            create_app(state),
-            http=cast(Any, partial(connections.Http, settings.upload_idle_seconds)),
-            ws=connections.WebSocket,
-            log_config=None,
-            log_level="warning",
-            access_log=False,
-            server_header=False,
-            timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            timeout_lame_duck=cast(int, settings.drain_seconds),
-            timeout_graceful_shutdown=cast(int, settings.shutdown_seconds),
-            ws_max_size=settings.max_frame_bytes,
-            ws_per_message_deflate=False,
-            ws_ping_timeout=None,  # A pong can wait behind held-back frames; idle streams have their own limit.
-        )
-        super().__init__(config)
-        self.state, self.failed = state, False
 
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """Unlike uvicorn's, it does not raise the signal again at the end: a stop that was asked for is a success."""
-        self.force_exit = self.should_exit and sig == signal.SIGINT
-        self.should_exit = self.state.draining = True
-
-    async def on_tick(self, counter: int) -> bool:
-        if fault := self.state.engine.fault:
-            log.critical("%s Exiting.", fault)
-            self.should_exit = self.failed = True
-            self.config.timeout_lame_duck, self.config.timeout_graceful_shutdown = FAULT_SECONDS, 0
-        return await super().on_tick(counter)
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        drain, finish = self.config.timeout_lame_duck, self.config.timeout_graceful_shutdown
-        log.info("Shutting down: accepting for %g s more, then finishing within %g s", drain, finish)
-        asyncio.get_running_loop().call_later(drain, self.state.closing.set)
-        await super().shutdown(sockets)
+async def _supervise(server: uvicorn.Server, state: State) -> None:
+    """Stop the server if its worker fails, and tell the routes how far a shutdown has come."""
+    while not (server.should_exit or state.engine.fault):  # noqa: ASYNC110 (neither has an event)
+        await asyncio.sleep(0.05)
+    config = server.config
+    if fault := state.engine.fault:
+        log.critical("%s Exiting.", fault)
+        config.timeout_lame_duck, config.timeout_graceful_shutdown = FAULT_SECONDS, 0
+    server.should_exit, state.draining, state.failed = True, not fault, bool(fault)
+    drain, finish = config.timeout_lame_duck, config.timeout_graceful_shutdown
+    log.info("Shutting down: accepting for %g s more, then finishing within %g s", drain, finish)
+    await asyncio.sleep(drain)
+    state.closing.set()
 
 
 def _tune_process() -> None:
@@ -130,16 +126,18 @@ def serve(settings: ServerSettings) -> int:
     check_exposure(settings)
     _tune_process()
     engine, listener = Engine(read_models(settings.config), settings), _listen(settings)
-    server = _Server(State(engine, settings))
+    state = State(engine, settings)
+    server = uvicorn.Server(_configure(state))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        # Uvicorn raises the signal again once it has stopped, and a stop that was asked for is a success.
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
 
     async def run() -> int:
-        announcing = asyncio.create_task(_announce(server, engine, _url(listener), settings.api_key is not None))
-        await server.serve([listener])
-        announcing.cancel()
-        code = int(server.failed or not server.started)
-        if not engine.join(0):
-            os._exit(code)  # A normal exit would wait for, or crash in, the download or step that is under way.
-        return code
+        async with running([_announce(state, _url(listener)), _supervise(server, state)]):
+            await server.serve([listener])
+        if not engine.join(0):  # A normal exit would wait for, or crash in, the download or step that is under way.
+            os._exit(state.failed)
+        return int(state.failed)
 
     with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
         return runner.run(run())

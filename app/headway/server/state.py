@@ -17,8 +17,12 @@ class State:
         self.engine, self.settings = engine, settings
         self.admission = Admission(settings)
         self.metrics = Metrics(engine, self.admission)
+        self.started = asyncio.Event()
+        """The engine has begun to load its models."""
         self.draining = False
         """The server has been told to stop. It is not ready, and still serves whoever comes."""
+        self.failed = False
+        """It is stopping by itself, since a worker is dead or stuck."""
         self.closing = asyncio.Event()
         """Draining is over, and streams should move elsewhere."""
 
