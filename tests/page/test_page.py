@@ -168,6 +168,16 @@ def test_the_example_takes_one_click_and_fits_a_phone(server, visit):
     assert page.evaluate("document.documentElement.scrollWidth") == 320
 
 
+@pytest.mark.parametrize("model", ["tiny", "goal"])
+def test_your_own_video_is_not_scored_against_the_examples_task_or_goal(server, visit, model):
+    page = visit(server)
+    page.get_by_label("Model", exact=True).select_option(model)
+    page.get_by_role("button", name="Try the example").click()
+    expect(page.locator("#progress .curve")).to_have_count(1)
+    upload(page, {"mine.mp4": clip()}, task=None)
+    expect(page.locator(".note").last).to_contain_text("Not scored yet")
+
+
 def test_a_task_and_a_file_name_stay_text(server, visit):
     page, video, task = visit(server), clip(), f"={SCRIPT} 杯子"
     upload(page, {f"{SCRIPT}.mp4": video}, task)

@@ -4,6 +4,7 @@ import { $, display, fill } from "./dom.js";
 
 export class RequestForm {
   #models = [];
+  #example = {};
   #goalPrompt = $("#goal-name").textContent;
 
   constructor(element) {
@@ -33,9 +34,22 @@ export class RequestForm {
 
   set goal(file) {
     const transfer = new DataTransfer();
-    transfer.items.add(file);
+    if (file) transfer.items.add(file);
     this.inputs.goal.files = transfer.files;
     this.#showGoal();
+  }
+
+  fillExample({ task, goal }) {
+    this.inputs.task.value = task;
+    this.goal = goal;
+    this.#example = { task, goal: this.inputs.goal.files[0] };
+  }
+
+  /** The example's task and goal would give any other rollout a plausible curve that means nothing. */
+  clearExample() {
+    if (this.inputs.task.value === this.#example.task) this.inputs.task.value = "";
+    if (this.inputs.goal.files[0] === this.#example.goal) this.goal = null;
+    this.#example = {};
   }
 
   /** The fields to send, or null after pointing at the one that is missing. An empty field is left out. */

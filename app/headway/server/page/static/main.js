@@ -33,6 +33,7 @@ function complain(message) {
 }
 
 function add(files) {
+  if (files.length) form.clearExample();
   const fields = form.fields();
   for (const file of files) rollouts.score([rollouts.add(file)], fields);
   if (fields) rollouts.score(rollouts.all.filter((rollout) => !rollout.fields), fields);
@@ -87,10 +88,9 @@ $("#videos").onchange = ({ target }) => {
 };
 $("#example").onclick = async () => {
   try {
-    const { task, goal, video } = await api.example();
-    form.inputs.task.value = task;
-    form.goal = goal;
-    rollouts.score([rollouts.add(video)], form.fields());
+    const example = await api.example();
+    form.fillExample(example);
+    rollouts.score([rollouts.add(example.video)], form.fields());
   } catch (error) {
     complain(error.message);
   }
