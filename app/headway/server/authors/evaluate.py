@@ -4,14 +4,16 @@ import asyncio
 import re
 import sys
 from dataclasses import dataclass
+from functools import partial
 from typing import BinaryIO
 
 from fastapi import Request, Response
 
-from headway.engine.scoring import Session
+from headway.engine.scoring import Reader, Session
 from headway.errors import RequestError
 from headway.media.arrays import Header, read_header
-from headway.media.frames import Frame
+from headway.media.clip import Clip
+from headway.media.resize import Sizing
 from headway.media.stills import read_frames
 from headway.models.family import Scores
 from headway.schema import MAX_PIXELS, ProgressOptions, parse
@@ -57,7 +59,7 @@ def _sample(field: str, form: Form, state: State, batch: wire.BatchOptions) -> _
     options = ProgressOptions(
         task=trajectories[0].task,
         model=robometer(state.engine, batch.model).name,
-        mode="prefix" if batch.use_frame_steps else "sequence",
+        mode="prefix" if batch.use_frame_steps and len(trajectories) == 1 else "sequence",
         max_frames=sys.maxsize,
         max_pixels=MAX_PIXELS,
     )
@@ -86,17 +88,18 @@ def _samples(form: Form, state: State) -> list[_Sample]:
     return samples
 
 
-def _decode(sample: _Sample, session: Session, state: State) -> list[list[Frame]]:
-    clips = []
-    for file, header in sample.arrays:
+def _reader(file: BinaryIO, header: Header, options: ProgressOptions, state: State) -> Reader:
+    def decode(sizing: Sizing, most: int | None) -> Clip:
         with as_uint8(file, header) as array:
-            clips.append(read_frames([array], sample.options, session.sizing, state.settings).frames)
-    return clips
+            return read_frames([array], options, sizing, state.settings, most)
+
+    return partial(asyncio.to_thread, decode)
 
 
 async def _score(sample: _Sample, session: Session, state: State, decoding: asyncio.Lock) -> Scores | float:
+    readers = [_reader(file, header, sample.options, state) for file, header in sample.arrays]
     async with decoding:  # Samples may name the same file, and one request should not take every thread.
-        clips = await session.decoded(asyncio.to_thread(_decode, sample, session, state))
+        clips = [(await session.read(reader, sample.options.mode)).frames for reader in readers]
     if len(clips) == 1:
         return await session.series(clips[0], sample.options)
     return await session.served.family.preference(session.run, session.query, *clips)
