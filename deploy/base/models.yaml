@@ -4,3 +4,4 @@ models:
     family: robometer
     source: OpenRAL/rskill-robometer-4b-nf4
     device: cuda
+    # Add `revision:`, with the commit that /models shows. Without it, each new pod takes the hub's latest weights.

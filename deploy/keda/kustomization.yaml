@@ -1,4 +1,4 @@
-# Replicas that follow queued tokens. It needs KEDA, and a Prometheus that scrapes Headway.
+# Replicas that follow queued tokens and open streams. It needs KEDA, and a Prometheus that scrapes Headway.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:

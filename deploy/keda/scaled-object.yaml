@@ -27,3 +27,11 @@ spec:
         query: sum(avg_over_time(headway_queued_tokens{namespace="headway"}[1m]))
         threshold: "2000" # For each replica.
         ignoreNullValues: "false" # A missing scrape is not an empty queue.
+    # Slow streams can take every place and leave the queue empty.
+    - type: prometheus
+      metricType: AverageValue
+      metadata:
+        serverAddress: http://prometheus-operated.monitoring.svc:9090
+        query: sum(headway_open_streams{namespace="headway"})
+        threshold: "48" # Three quarters of HEADWAY_MAX_STREAMS.
+        ignoreNullValues: "false"

@@ -91,5 +91,13 @@ def test_the_model_is_a_shipped_one_on_the_device_that_the_pod_asks_for(overlay,
     assert ("nvidia.com/gpu" in pod(render(overlay))["containers"][0]["resources"]["limits"]) == (device == "cuda")
 
 
+def test_keda_adds_a_replica_before_streams_are_refused():
+    objects = render("base", "keda")
+    triggers = [trigger["metadata"] for trigger in one(objects, "ScaledObject")["spec"]["triggers"]]
+    (threshold,) = (int(each["threshold"]) for each in triggers if "headway_open_streams" in each["query"])
+    # The autoscaler ignores a value within a tenth of its target.
+    assert 1.1 * threshold < int(settings(objects).get("HEADWAY_MAX_STREAMS", ServerSettings().max_streams))
+
+
 def test_keda_alone_sets_the_count_of_replicas():
     assert "replicas" not in one(render("base", "keda"), "Deployment")["spec"]

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from itertools import chain
 from pathlib import Path
 
 import yaml
@@ -42,10 +43,16 @@ def test_each_query_parses(tmp_path):
     run("promtool", "check", "rules", tmp_path / "rules.yaml")
 
 
-def test_each_metric_and_label_is_in_a_real_scrape(server):
+def test_the_weights_and_the_budget_are_exported(server, gpuless):
+    revision = server.progress(noise(2), task="stack the cups")["revision"]
+    assert server.metric("headway_model_info", model="tiny", revision=revision) == 1
+    assert gpuless.metric("headway_memory_budget_bytes", device="cuda:0") == 12e9
+
+
+def test_each_metric_and_label_is_in_a_real_scrape(server, gpuless):
     server.progress(noise(2), task="stack the cups")
-    families = text_string_to_metric_families(server.http.get("/metrics").text)
-    samples = [sample for family in families for sample in family.samples]
+    families = (text_string_to_metric_families(each.http.get("/metrics").text) for each in (server, gpuless))
+    samples = [sample for family in chain(*families) for sample in family.samples]
     labels = {sample.name: set(sample.labels) | ADDED_BY_PROMETHEUS for sample in samples}
     stages = {sample.labels.get("stage") for sample in samples}
     for query in queries():

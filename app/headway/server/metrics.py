@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from opentelemetry import trace
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from headway.engine.served import Served
@@ -59,6 +59,16 @@ class _EngineCollector(Collector):
             for served in models:
                 counter.add_metric([served.name], getattr(served.lane.scheduler.counters, name) if served.opened else 0)
             yield counter
+        weights = InfoMetricFamily("headway_model", "The weights that a model has loaded.")
+        for served in models:
+            if served.opened:
+                weights.add_metric([], served.provenance().model_dump(mode="json"))
+        yield weights
+        budget = GaugeMetricFamily("headway_memory_budget_bytes", "What may be allocated.", labels=["device"])
+        if self.engine.settings.memory:
+            for device in {served.device for served in models}:
+                budget.add_metric([str(device)], self.engine.settings.memory)
+        yield budget
         for name, measure in VRAM.items():
             gauge = GaugeMetricFamily(
                 f"headway_vram_{name}_bytes", f"GPU memory: {name}. 0 on a CPU.", labels=["device"]
