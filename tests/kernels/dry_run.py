@@ -6,8 +6,12 @@ compile Triton or interpret it.
 """
 
 import json
+import re
+import subprocess
 import sys
+import tempfile
 import weakref
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -93,15 +97,24 @@ def hollow(family, folder, min_weights, dtype):
     return Model(family, weights, META, dtype, "", "", "nf4")
 
 
+@cache
+def resources(compiled):
+    """Bytes of shared memory for a program; registers, and bytes spilled from them, for a thread."""
+    with tempfile.NamedTemporaryFile() as cubin:
+        Path(cubin.name).write_bytes(compiled.asm["cubin"])
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name], text=True)
+    registers, spilled = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
+    return {"shared": compiled.metadata.shared, "registers": registers, "spilled": spilled}
+
+
 def main(family, folder, min_weights, dtype, capabilities, budgets):
     kernels, launch = {}, triton.JITFunction.run
 
     def compile_only(self, *args, **kwargs):
         if capability:
             compiled = launch(self, *args, **kwargs | {"warmup": True})
-            assert compiled.asm["cubin"]
-            shared = kernels.setdefault(str(capability), {})
-            shared[compiled.name] = max(shared.get(compiled.name, 0), compiled.metadata.shared)
+            most = kernels.setdefault(str(capability), {}).setdefault(compiled.name, {})
+            most |= {name: max(used, most.get(name, 0)) for name, used in resources(compiled).items()}
 
     triton.JITFunction.run = compile_only
     model, plans = hollow(family, Path(folder), min_weights, getattr(torch, dtype)), []
@@ -118,7 +131,7 @@ def main(family, folder, min_weights, dtype, capabilities, budgets):
             Runner(model, TritonOps(), ends, Capturing(watch))
         peak = model.device_bytes + watch.peak + memory.CUBLAS_WORKSPACE
         plans.append({"budget": total, "peak": peak, "slots": capacity.slots, "step": capacity.step_tokens})
-    print(json.dumps({"weights": model.device_bytes, "shared": kernels, "plans": plans}))
+    print(json.dumps({"weights": model.device_bytes, "kernels": kernels, "plans": plans}))
 
 
 if __name__ == "__main__":

@@ -22,9 +22,12 @@ def dry_run(**arguments):
     done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     found = json.loads(done.stdout)
-    assert list(found["shared"]) == [str(capability) for capability in arguments["capabilities"]]
-    for capability, kernels in found["shared"].items():
-        assert max(kernels.values()) <= SHARED_MEMORY[capability], (capability, kernels)
+    assert list(found["kernels"]) == [str(capability) for capability in arguments["capabilities"]]
+    for capability, kernels in found["kernels"].items():
+        for name, used in kernels.items():
+            assert used["shared"] <= SHARED_MEMORY[capability], (capability, name, used)
+            # Spilling is slow but right, and float32 is not the fast path.
+            assert not used["spilled"] or arguments["dtype"] == "float32", (capability, name, used)
     for plan in found["plans"]:
         assert plan["peak"] <= plan["budget"]
     return found
@@ -40,7 +43,7 @@ def test_robometer_4b(full):
     found = dry_run(
         family="robometer", folder=full, min_weights=4e6, dtype="bfloat16", capabilities=[80, 90], budgets=budgets
     )
-    assert set(found["shared"]["80"]) == set(found["shared"]["90"]) == KERNELS
+    assert set(found["kernels"]["80"]) == set(found["kernels"]["90"]) == KERNELS
     assert found["weights"] <= 2.8e9
     default, small, medium = found["plans"]
     assert default["budget"] < 5e9
@@ -52,12 +55,12 @@ def test_odd_sizes(generated):
     found = dry_run(
         family="robometer", folder=generated("odd"), min_weights=9000, dtype="bfloat16", capabilities=[90], budgets=[]
     )
-    assert set(found["shared"]["90"]) == KERNELS
+    assert set(found["kernels"]["90"]) == KERNELS
 
 
 def test_dinov2(dinov2):
     found = dry_run(family="goal", folder=dinov2, min_weights=4000, dtype="bfloat16", capabilities=[80], budgets=[None])
-    assert set(found["shared"]["80"]) == KERNELS - {"_rotate", "_swiglu"}
+    assert set(found["kernels"]["80"]) == KERNELS - {"_rotate", "_swiglu"}
 
 
 @pytest.mark.parametrize("family", ["topreward", pytest.param("roboreward", marks=pytest.mark.slow)])
