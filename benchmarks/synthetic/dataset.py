@@ -6,6 +6,8 @@ python -m benchmarks.synthetic.dataset FOLDER --episodes 8 --length 300 --size 4
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -37,17 +39,29 @@ def episode_frames(episode: int, length: int, size: Size, seed: int = 0) -> Iter
 
 
 def write_video(
-    path: Path, frames: Iterable[Pixels], size: Size, codec: str = "libsvtav1", options: Mapping[str, str] = AV1
+    path: Path,
+    frames: Iterable[Pixels],
+    size: Size,
+    codec: str = "libsvtav1",
+    options: Mapping[str, str] = AV1,
+    laps: int = 1,
 ) -> None:
+    """The frames are encoded once, and stored `laps` times over."""
     os.environ.setdefault("SVT_LOG", "1")  # Errors only.
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w", options={"movflags": "faststart"}) as file:
         stream = file.add_stream(codec, FPS, dict(options))
         assert isinstance(stream, av.VideoStream)
         (stream.height, stream.width), stream.pix_fmt = size, "yuv420p"
-        for pixels in frames:
-            file.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
-        file.mux(stream.encode(None))
+        lap = [packet for pixels in frames for packet in stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24"))]
+        lap += stream.encode(None)
+        for shift in range(0, laps * len(lap), len(lap)):
+            for packet in lap:
+                assert packet.pts is not None and packet.dts is not None
+                copy = av.Packet(bytes(packet))
+                copy.stream, copy.time_base, copy.is_keyframe = stream, Fraction(1, FPS), packet.is_keyframe
+                copy.pts, copy.dts, copy.duration = packet.pts + shift, packet.dts + shift, 1
+                file.mux(copy)
 
 
 def write_rows(path: Path, rows: Sequence[Mapping[str, Any]], **options: Any) -> None:
@@ -63,13 +77,18 @@ def write_dataset(
     per_file: int = 50,
     tasks: Sequence[str] = TASKS,
     seed: int = 0,
+    period: int | None = None,
 ) -> Path:
-    """`episodes` of `length` frames, `per_file` to a video. They take the `tasks` in turn."""
+    """`episodes` of `length` frames, `per_file` to a video. They take the `tasks` in turn.
+
+    With a `period` that divides `length`, a video repeats that many frames, and is quick to write at any size.
+    """
     listing = []
     for number, first in enumerate(range(0, episodes, per_file)):
         group, place = range(first, min(first + per_file, episodes)), {"chunk_index": 0, "file_index": number}
         frames = (frame for episode in group for frame in episode_frames(episode, length, size, seed))
-        write_video(folder / VIDEO_PATH.format(video_key=CAMERA, **place), frames, size)
+        laps = len(group) * length // period if period else 1
+        write_video(folder / VIDEO_PATH.format(video_key=CAMERA, **place), islice(frames, period), size, laps=laps)
         rows = [
             {"index": e * length + at, "episode_index": e, "frame_index": at, "task_index": e % len(tasks)}
             | {"timestamp": np.float32(at / FPS)}

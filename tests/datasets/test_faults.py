@@ -2,9 +2,10 @@
 
 import json
 
+import av
 import pytest
 
-from benchmarks.synthetic.dataset import CAMERA
+from benchmarks.synthetic.dataset import CAMERA, episode_frames, write_video
 from tests.datasets.layouts import DATA, LISTING, Table, convert, edit, run, video_of
 
 START, END = (f"videos/{CAMERA}/{edge}_timestamp" for edge in ("from", "to"))
@@ -36,6 +37,7 @@ def truncate(root):
         (lambda root: edit(root / DATA, lambda rows: rows.pop(15)), 1, "has 10 rows"),
         (lambda root: edit(root / DATA, lambda rows: rows[15].update(index=0)), 1, "not in the order"),
         (lambda root: edit(root / DATA, lambda rows: [r.update(index=r["index"] - 1) for r in rows[22:]]), 2, "also"),
+        (lambda root: edit(root / DATA, lambda rows: rows[15].update(timestamp=0)), 1, "timestamps"),
         (listing(1, **{END: 21 / 30}), 1, "has 10 frames"),
         (listing(1, **{START: None}), 1, "no valid range"),
         (listing(2, **{START: 23 / 30, END: 34 / 30}), 2, "no frame at 1.100 s"),
@@ -66,6 +68,17 @@ def test_a_damaged_image_breaks_its_episode(spoil, row, three, label, tmp_path):
     assert [each["episode"] for each in json.loads(label(root, "--json", status=1).stdout)["broken"]] == [1]
 
 
+def test_damage_in_an_open_gop_breaks_its_episode(dataset, label):
+    video, options = video_of(dataset, CAMERA), {"x264-params": "b-adapt=0:scenecut=0:keyint=8:open-gop=1"}
+    write_video(video, episode_frames(0, 33, (64, 96)), (64, 96), "libx264", options)
+    with av.open(video) as file:
+        start, size = [(packet.pos, packet.size) for packet in file.demux() if packet.is_keyframe][3]
+    data = bytearray(video.read_bytes())
+    data[start + size // 2 : start + size] = b"\xff" * (size - size // 2)
+    video.write_bytes(data)
+    assert 2 in [each["episode"] for each in json.loads(label(dataset, "--json", status=1).stdout)["broken"]]
+
+
 def test_with_every_episode_broken_there_is_no_table(dataset, label, output):
     video_of(dataset, CAMERA).write_bytes(b"version https://git-lfs.github.com/spec/v1\n")
     assert "3 of 3 episodes have no labels" in label(dataset, status=1).stderr
@@ -78,6 +91,8 @@ def test_with_every_episode_broken_there_is_no_table(dataset, label, output):
         (info(features={"a.top": {"dtype": "video"}, "a.wrist": {"dtype": "image"}}), [], "--camera: a.top, a.wrist."),
         (info(), ["--camera", "side"], f"'side'. Choose with --camera: {CAMERA}."),
         (info(features={}), [], "no camera"),
+        (info(features={CAMERA: {"dtype": "video", "info": {"is_depth_map": True}}}), [], "colour"),
+        (info(features={CAMERA: {"dtype": "image", "video_info": {"video.is_depth_map": True}}}), [], "colour"),
         (info(codebase_version="v1.6"), [], "v1.6"),
         (info(fps=0), [], "fps"),
         (info(video_path="../outside.mp4"), [], "inside the dataset"),

@@ -7,11 +7,13 @@ import sqlite3
 import subprocess
 import time
 from contextlib import closing, contextmanager
+from unittest.mock import patch
 
 import pytest
 
 from benchmarks.synthetic.dataset import CAMERA, write_dataset
 from headway.client import AsyncClient
+from headway.datasets.clips import Cutter
 from headway.errors import Unavailable
 from tests.datasets.layouts import LISTING, Table, edit, video_of
 from tests.support.server import HEADWAY, environment, headway, write_models
@@ -129,6 +131,14 @@ def test_after_a_repair_only_the_broken_episode_is_scored(three, dataset, label,
     label(dataset)
     assert server.metric(SCORED) - before == 11
     assert Table.read(output).metadata["complete"] and not output.with_suffix(".incomplete.parquet").exists()
+
+
+def test_a_copied_dataset_is_compared_once(three, dataset, label):
+    label(three)
+    with patch.object(Cutter, "cut", autospec=True, side_effect=Cutter.cut) as cut:
+        assert "3 of 3 episodes are done" in label(dataset).stderr
+        label(dataset)
+    assert cut.call_count == 3
 
 
 def test_a_store_that_cannot_be_read_is_refused(three, label, output):

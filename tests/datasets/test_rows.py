@@ -3,6 +3,8 @@
 import json
 import shlex
 import shutil
+from contextlib import closing
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -11,10 +13,10 @@ from PIL import Image
 
 from benchmarks.synthetic.dataset import CAMERA, episode_frames, write_dataset, write_video
 from headway.config.settings import MediaLimits
-from headway.datasets.clips import cut
+from headway.datasets.clips import Cutter
 from headway.datasets.lerobot import read_dataset
 from headway.datasets.location import Location
-from tests.datasets.layouts import LEROBOTS, LISTING, Table, convert, decoded, edit, episodes_of, video_of
+from tests.datasets.layouts import DATA, LEROBOTS, LISTING, Table, convert, decoded, edit, episodes_of, video_of
 from tests.media.cards import read_card
 
 FRONT = "observation.images.front"
@@ -60,23 +62,30 @@ def test_other_layouts(source, version, stored, label, output, server, tmp_path)
     Table.read(output).assert_is_what_the_server_gives(server, episodes)
 
 
-def test_video_with_reordered_frames_and_far_keyframes(dataset, label, output, server):
-    frames = (frame for episode in range(3) for frame in episode_frames(episode, 11, (64, 96)))
-    write_video(
-        video_of(dataset, CAMERA), frames, (64, 96), "libx264", {"x264-params": "b-adapt=0:scenecut=0:keyint=16"}
-    )
-    label(dataset)
-    Table.read(output).assert_is_what_the_server_gives(server, episodes_of(dataset, CAMERA))
+@pytest.mark.parametrize(
+    ("codec", "options"),
+    [
+        ("libx264", {"x264-params": "b-adapt=0:scenecut=0:keyint=16"}),
+        ("libx264", {"x264-params": "b-adapt=0:scenecut=0:keyint=30:open-gop=1"}),
+        ("libx265", {"x265-params": "b-adapt=0:scenecut=0:keyint=8:open-gop=1:log-level=none"}),
+    ],
+)
+def test_video_with_reordered_frames_and_far_keyframes(codec, options, label, output, server, tmp_path):
+    root = write_dataset(tmp_path / "dataset", 6, 7, (64, 96))
+    write_video(video_of(root, CAMERA), episode_frames(0, 42, (64, 96)), (64, 96), codec, options)
+    label(root)
+    Table.read(output).assert_is_what_the_server_gives(server, episodes_of(root, CAMERA))
 
 
-def clip_frames(root, camera, folder):
+def clip_frames(root, camera, folder, order=1):
     found = read_dataset(Location.find(str(root), None), camera)
     assert not found.broken
-    for episode in found.episodes:
-        with (folder / "clip.mp4").open("wb") as clip:
-            made = cut(root, found.camera, episode, clip, MediaLimits())
-        assert made.frames <= episode.length + 1, "only the keyframe before it comes along"
-        yield decoded(folder / "clip.mp4")[made.places]
+    with closing(Cutter(found.camera, MediaLimits())) as cutter:
+        for episode in found.episodes[::order]:
+            with (folder / "clip.mp4").open("wb") as clip:
+                made = cutter.cut(root, episode, range(episode.length), clip)
+            assert made.frames <= episode.length + 1, "only the keyframe before it comes along"
+            yield decoded(folder / "clip.mp4")[made.places]
 
 
 @pytest.mark.parametrize("shift", [0, -0.001, 0.001, 1e-9])
@@ -95,10 +104,36 @@ def test_drifting_times_take_no_frame_from_a_neighbour(shift, shared, tmp_path):
     assert numbers == [list(range(31)), list(range(31, 78)), list(range(78, 103))]
 
 
-def test_episodes_deep_in_a_video_and_in_later_files(tmp_path):
+@pytest.mark.parametrize("order", [1, -1])
+def test_episodes_deep_in_a_video_and_in_later_files(order, tmp_path):
     root = write_dataset(tmp_path / "long", 7, 45, (64, 64), per_file=4)
     whole = np.concatenate([decoded(video) for video in sorted(root.rglob("*.mp4"))])
-    assert np.array_equal(np.concatenate(list(clip_frames(root, None, tmp_path))), whole)
+    assert np.array_equal(np.concatenate(list(clip_frames(root, None, tmp_path, order))[::order]), whole)
+
+
+@pytest.mark.parametrize(("order", "reads"), [(1, 1), (-1, 3)])
+def test_a_row_group_is_read_once_for_all_its_episodes(order, reads, three, tmp_path):
+    episodes = convert(three, CAMERA, root := tmp_path / "images", "v3.0", "PNG")
+    edit(root / DATA, lambda rows: None)
+    with patch.object(pq.ParquetFile, "iter_batches", autospec=True, side_effect=pq.ParquetFile.iter_batches) as read:
+        found = list(clip_frames(root, None, tmp_path, order))[::order]
+    assert np.array_equal(found, [frames for _, frames in episodes]) and read.call_count == reads
+
+
+def test_rows_that_skip_frames_are_found_by_their_timestamps(dataset, label, output, server):
+    episodes, kept = episodes_of(dataset, CAMERA), [2, 3, 4, 8, 9]
+    episodes[1] = episodes[1][0], episodes[1][1][kept]
+
+    def trim(rows):
+        rows[11:22] = [rows[11 + at] | {"frame_index": place} for place, at in enumerate(kept)]
+        for index, row in enumerate(rows):
+            row["index"] = index
+
+    edit(dataset / DATA, trim)
+    edit(dataset / LISTING, lambda rows: rows[1].update(length=len(kept)))
+    label(dataset)
+    Table.read(output).assert_is_what_the_server_gives(server, episodes)
+    assert "3 of 3 episodes are done" in label(dataset).stderr
 
 
 def test_each_frame_is_encoded_once(label, server, tmp_path):
@@ -112,8 +147,11 @@ def test_each_frame_is_encoded_once(label, server, tmp_path):
     ("flags", "fields", "steps"),
     [(["--fps", 12], LEROBOTS, [0, 3, 6, 10]), (["--mode", "sequence", "--max-frames", 3], {}, [0, 5, 10])],
 )
-def test_fewer_frames_are_interpolated_and_say_so(flags, fields, steps, three, label, output, server):
-    assert "interpolated" in label(three, *flags).stdout
+@pytest.mark.parametrize("stored", ["video", "PNG"])
+def test_fewer_frames_are_interpolated_and_say_so(flags, fields, steps, stored, three, label, output, server, tmp_path):
+    if stored == "PNG":
+        convert(three, CAMERA, tmp_path / "images", "v3.0", stored)
+    assert "interpolated" in label(three if stored == "video" else tmp_path / "images", *flags).stdout
     table, (task, frames) = Table.read(output), episodes_of(three, CAMERA)[1]
     scored = server.progress(frames[steps], task=task, **fields)["progress"]
     assert table.of(1) == pytest.approx(np.interp(range(11), steps, scored), abs=1e-5)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from headway.datasets.labeller import Event
     from headway.media.frames import Pixels
 
-INTERRUPTED, FORMAT_VERSION = 130, 1
+INTERRUPTED, FORMAT_VERSION, LISTED = 130, 1, 20
 RESUMES = "The episodes that are done are kept, and the same command resumes (without --restart)."
 
 
@@ -37,8 +37,17 @@ def _goal(path: Path, settings: EngineSettings) -> "Pixels":
 
 
 @contextmanager
+def _stoppable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        click.echo(f"Stopped. {RESUMES}", err=True)
+        raise SystemExit(INTERRUPTED) from None
+
+
+@contextmanager
 def _watched(job: "Job", total: int) -> Iterator[Callable[["Event"], None]]:
-    """`job.take`, showing progress and the time left: as a bar on a terminal, and otherwise a line an episode."""
+    """`job.take`, showing progress and the time left: as a bar on a terminal, and otherwise in a line a second."""
     from rich import progress
     from rich.console import Console
 
@@ -48,7 +57,7 @@ def _watched(job: "Job", total: int) -> Iterator[Callable[["Event"], None]]:
 
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     waiting = {episode.index: episode.length for episode in job.waiting}
-    frames, scored, lost, began = sum(waiting.values()), 0, 0, 0.0
+    frames, scored, lost, began, said = sum(waiting.values()), 0, 0, 0.0, 0.0
     if len(waiting) < total:
         console.print(f"Resuming: {total - len(waiting)} of {total} episodes are done.")
     columns = progress.SpinnerColumn(), progress.BarColumn(), progress.TaskProgressColumn(), "{task.description}"
@@ -63,7 +72,7 @@ def _watched(job: "Job", total: int) -> Iterator[Callable[["Event"], None]]:
     with ExitStack() as stack:
 
         def take(event: "Event") -> None:
-            nonlocal scored, lost, began
+            nonlocal scored, lost, began, said
             job.take(event)
             if isinstance(event, ModelInfo):
                 if not began and console.is_terminal:  # Until now, the model was logging as it loaded.
@@ -79,14 +88,12 @@ def _watched(job: "Job", total: int) -> Iterator[Callable[["Event"], None]]:
             if rate := scored / (time.monotonic() - began):
                 status += f", {rate:.1f} frames/s, {timedelta(seconds=round((frames - scored - lost) / rate))} left"
             bar.update(line, completed=scored + lost, description=status)
-            if not console.is_terminal:
+            if not console.is_terminal and (time.monotonic() > said + 1 or not waiting):
+                said = time.monotonic()
                 console.print(status)
 
         try:
             yield take
-        except KeyboardInterrupt:
-            console.print(f"Stopped. {RESUMES}")
-            raise SystemExit(INTERRUPTED) from None
         except HeadwayError as error:
             raise type(error)(f"{error.detail} {RESUMES}" if scored else error.detail, error.code) from None
 
@@ -146,6 +153,7 @@ def _summary(result: "Result") -> Iterator[str]:
 @click.option("--jobs", type=click.IntRange(1, 64), default=2, help="Episodes in flight for each engine. Default: 2.")
 @json_option
 @settings_options(EngineSettings, "config", "cache_dir", "memory", "max_decode_seconds")
+@_stoppable()
 def label(
     settings: EngineSettings,
     dataset: str,
@@ -205,7 +213,8 @@ def label(
         lines = [
             f"Incomplete: {len(result.broken)} of {len(result.broken) + len(result.reviews)} episodes have no labels, "
             f"so {outputs.table} is not written. The trainer would give their frames full weight.",
-            *(f"  Episode {index}: {reason}" for index, reason in result.broken),
+            *(f"  Episode {index}: {reason}" for index, reason in result.broken[:LISTED]),
+            *([f"  The report lists all {len(result.broken)}."] if len(result.broken) > LISTED else []),
             "Repair them and run this again, or leave them out with --episodes. The rest are kept.",
         ]
         click.echo("\n".join(map(printable, lines)), err=True)

@@ -7,6 +7,7 @@ import pickle
 import secrets
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager, redirect_stdout
 from dataclasses import replace
@@ -16,14 +17,14 @@ from unittest.mock import patch
 from headway.config.models import own_file
 from headway.config.settings import EngineSettings
 from headway.datasets.episodes import Episode
-from headway.datasets.labeller import Event, Labeller, Recipe
+from headway.datasets.labeller import Event, Recipe, open_labeller
 from headway.datasets.location import Location
-from headway.datasets.pacing import Backend, open_backend
+from headway.datasets.pacing import Backend
 from headway.errors import ConfigError, HeadwayError, Unavailable
 
 LOCAL = "local"
 RETRIES = 3
-"""Of a worker, and of an episode. By default Ray would retry one that kills its worker for ever."""
+"""Of an episode. By default Ray would retry one that kills its worker for ever."""
 
 
 class _Worker:
@@ -31,14 +32,11 @@ class _Worker:
 
     def __init__(self, backend: Backend, location: Location, recipe: Recipe) -> None:
         settings = EngineSettings(**backend.settings.model_dump(exclude_unset=True))  # With this node's defaults.
-        self._backend, self._location, self._recipe = replace(backend, settings=settings), location, recipe
+        self._location, self._recipe = location, recipe
         self._loop, self._stack = asyncio.new_event_loop(), AsyncExitStack()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
-        self._labeller = asyncio.run_coroutine_threadsafe(self._open(), self._loop)
-
-    async def _open(self) -> Labeller:
-        scorer = await self._stack.enter_async_context(open_backend(self._backend))
-        return Labeller(scorer, self._recipe, self._backend.settings)
+        opening = self._stack.enter_async_context(open_labeller(replace(backend, settings=settings), recipe))
+        self._labeller = asyncio.run_coroutine_threadsafe(opening, self._loop)
 
     def _events(self, episode: Episode | None) -> list[Event]:
         labeller = self._labeller.result()
@@ -59,7 +57,7 @@ class _Worker:
 
 
 @contextmanager
-def _connected(address: str) -> Iterator[Any]:
+def _connected(address: str, timeout: float) -> Iterator[Any]:
     """Ray, on the cluster at `address`, or on a new one that listens on loopback and calls nobody."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     if address == LOCAL:
@@ -68,6 +66,7 @@ def _connected(address: str) -> Iterator[Any]:
     import ray
     import ray.data
     from ray._private.node import Node
+    from ray.data.exceptions import ExecutionTimeoutError
 
     try:
         # With the dashboard and usage stats off, Ray's API server still asks three clouds' metadata services where it
@@ -79,8 +78,21 @@ def _connected(address: str) -> Iterator[Any]:
     try:
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
-        logging.getLogger("ray.data").setLevel(logging.ERROR)
-        yield ray
+        context.execution_no_progress_timeout_s = timeout
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)  # It would call a dead worker a bug in Ray.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # Nothing else limits the retries.
+            yield ray
+    except ExecutionTimeoutError:
+        raise Unavailable(
+            f"No episode has ended on Ray for {timeout:g} s. Check that the cluster has its nodes and that no other "
+            "job holds their GPUs, or raise --timeout."
+        ) from None
+    except ray.exceptions.RayActorError as error:
+        raise Unavailable(
+            f"A Ray worker died {RETRIES + 1} times on one episode. If it ran out of memory, try --jobs 1 or fewer "
+            f"--workers. Ray says: {error}"
+        ) from None
     except ray.exceptions.RayError as error:
         raise Unavailable(f"The Ray job failed: {error}") from None
     finally:
@@ -103,7 +115,8 @@ def label_on_ray(
     if "cache_dir" in backend.settings.model_fields_set:
         paths["cache_dir"] = backend.settings.cache_dir.absolute()
     backend = replace(backend, settings=backend.settings.model_copy(update=paths))
-    with redirect_stdout(sys.stderr), _connected(address) as ray:  # Ray prints its notices, which would spoil --json.
+    # Ray prints its notices, which would spoil --json.
+    with redirect_stdout(sys.stderr), _connected(address, backend.timeout) as ray:
         resources = ray.cluster_resources()
         gpus = int(resources.get("GPU", 0))
         room = gpus or int(resources.get("CPU", 0))
@@ -123,7 +136,6 @@ def label_on_ray(
             compute=pool,
             num_cpus=0 if gpus else 1,
             num_gpus=1 if gpus else 0,
-            max_restarts=RETRIES,
             max_task_retries=RETRIES,
         )
         for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):

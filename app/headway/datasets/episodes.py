@@ -20,6 +20,8 @@ class Episode:
     """Where its frames are, from the dataset's root: a video, or for an image camera a data file."""
     start: float
     """Where in that file they begin: seconds into a video, or the row of a data file."""
+    moments: list[int] | None = None
+    """If its rows skip frames of the video: for each row, how many frames after `start` it is."""
 
 
 class Broken(NamedTuple):

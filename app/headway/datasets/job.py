@@ -3,13 +3,13 @@
 import glob
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from headway.config.settings import MediaLimits
-from headway.datasets import clips
+from headway.datasets.clips import Cutter
 from headway.datasets.episodes import Broken, Episode, Labels
 from headway.datasets.labeller import Event, Recipe
 from headway.datasets.lerobot import Dataset
@@ -66,18 +66,19 @@ class Job:
     def __init__(
         self, dataset: Dataset, recipe: Recipe, outputs: Outputs, store: Store, limits: MediaLimits, restart: bool
     ) -> None:
-        self._dataset, self._recipe, self._outputs, self._store, self._limits = dataset, recipe, outputs, store, limits
+        self._dataset, self._recipe, self._outputs, self._store = dataset, recipe, outputs, store
         self._restart, self.broken = restart, list(dataset.broken)
         self._stamps = {file: self._stamp(file) for file in {episode.file for episode in dataset.episodes}}
         if not restart:
             store.agree(recipe.described())
         done = {} if restart else store.done()
-        for episode in dataset.episodes:
-            if episode.index in done and not self._unchanged(episode, done[episode.index]):
-                raise ConfigError(
-                    f"Episode {episode.index} has changed since the labels in {outputs.store} were made, or this is "
-                    f"another dataset. {START_OVER}"
-                )
+        with closing(Cutter(dataset.camera, limits)) as cutter:
+            for episode in dataset.episodes:
+                if episode.index in done and not self._unchanged(episode, done[episode.index], cutter):
+                    raise ConfigError(
+                        f"Episode {episode.index} has changed since the labels in {outputs.store} were made, or this "
+                        f"is another dataset. {START_OVER}"
+                    )
         self.waiting = [episode for episode in dataset.episodes if episode.index not in done]
 
     def _stamp(self, file: str) -> str:
@@ -87,15 +88,17 @@ class Job:
             return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
         return ""
 
-    def _unchanged(self, episode: Episode, done: Done) -> bool:
+    def _unchanged(self, episode: Episode, done: Done, cutter: Cutter) -> bool:
         """A file that was copied, added to or repaired elsewhere may still hold the same frames for this episode."""
         if any(getattr(episode, name) != getattr(done.episode, name) for name in ("task", "length", "first")):
             return False
         if episode == done.episode and done.stamp == self._stamps[episode.file]:
             return True
-        root, camera = self._dataset.location.root, self._dataset.camera
+        root, steps = self._dataset.location.root, self._recipe.steps(episode.length)
         with tempfile.TemporaryFile() as clip, suppress(DatasetError, MediaError):
-            return clips.cut(root, camera, episode, clip, self._limits).digest == done.digest
+            if cutter.cut(root, episode, steps, clip).digest == done.digest:
+                self._store.commit(self._store.labels(episode), self._stamps[episode.file])  # Not to be read again.
+                return True
         return False
 
     def take(self, event: Event) -> None:

@@ -3,17 +3,17 @@
 import asyncio
 import hashlib
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from headway.client.scorer import Scorer
-from headway.config.settings import MediaLimits
-from headway.datasets import clips
+from headway.datasets.clips import Cutter
 from headway.datasets.episodes import Broken, Episode, Labels, Series
 from headway.datasets.lerobot import Camera
 from headway.datasets.pacing import Backend, open_backend
@@ -24,16 +24,6 @@ from headway.schema import ModelInfo, ProgressOptions
 
 Event = ModelInfo | Labels | Broken
 """A model is announced before the episodes that it scores."""
-T = TypeVar("T")
-
-
-async def _in_thread(work: Callable[[], T]) -> T:
-    """If cancelled, it still waits for the thread, whose file must stay open until then."""
-    running = asyncio.ensure_future(asyncio.to_thread(work))
-    try:
-        return await asyncio.shield(running)
-    finally:
-        await asyncio.wait([running])
 
 
 @dataclass(frozen=True)
@@ -72,7 +62,9 @@ class Recipe:
 class Labeller:
     scorer: Scorer
     recipe: Recipe
-    limits: MediaLimits
+    cutter: Cutter
+    thread: ThreadPoolExecutor
+    """The cutter's one thread, which takes episodes in the order of their file."""
 
     async def label(self, root: Path, episode: Episode) -> Labels | Broken:
         """A fault that is not this episode's own, and so would meet the rest as well, is raised."""
@@ -96,11 +88,14 @@ class Labeller:
         model, recipe = self.scorer.model, self.recipe
         if "task" in model.needs and not episode.task.strip():
             raise DatasetError("Its task is missing or blank. Give its first frame's task_index a text in meta/tasks.")
-        cut = await _in_thread(partial(clips.cut, root, recipe.camera, episode, clip, self.limits))
-        clip.flush()
         steps = recipe.steps(episode.length)
-        places = [cut.places[step] for step in steps]
-        fields = recipe.fields() | {"frame_indices": places}
+        cutting = asyncio.wrap_future(self.thread.submit(self.cutter.cut, root, episode, steps, clip))
+        try:
+            cut = await asyncio.shield(cutting)
+        except asyncio.CancelledError:
+            await asyncio.wait([cutting])  # The clip must stay open until then.
+            raise
+        fields = recipe.fields() | {"frame_indices": cut.places}
         reply = await self.scorer.progress(clip, episode.task, recipe.goal, **fields)
         if reply.source_frames != cut.frames:
             raise DatasetError(f"Only {reply.source_frames} of {cut.frames} frames decode in {episode.file}.")
@@ -108,11 +103,15 @@ class Labeller:
         def filled(values: Any) -> Series:
             return np.interp(np.arange(episode.length), steps, values).astype(np.float32)
 
-        success = None if reply.success is None else filled(reply.success)
-        strip = await _in_thread(partial(clips.thumbnails, clip, places, self.limits))
-        return Labels(
-            episode, filled(reply.progress), success, len(steps), cut.digest, strip, reply.summary.final_progress
-        )
+        progress, success = filled(reply.progress), None if reply.success is None else filled(reply.success)
+        return Labels(episode, progress, success, len(steps), cut.digest, cut.thumbnails, reply.summary.final_progress)
+
+
+@asynccontextmanager
+async def open_labeller(backend: Backend, recipe: Recipe) -> AsyncIterator[Labeller]:
+    async with open_backend(backend) as scorer:
+        with closing(Cutter(recipe.camera, backend.settings)) as cutter, ThreadPoolExecutor(1) as thread:
+            yield Labeller(scorer, recipe, cutter, thread)
 
 
 async def label_here(
@@ -120,9 +119,8 @@ async def label_here(
 ) -> None:
     """Label `jobs` episodes at a time, and hand over each as it ends."""
     waiting = iter(episodes)
-    async with open_backend(backend) as scorer:
-        take(scorer.model)
-        labeller = Labeller(scorer, recipe, backend.settings)
+    async with open_labeller(backend, recipe) as labeller:
+        take(labeller.scorer.model)
 
         async def work() -> None:
             for episode in waiting:

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from headway.datasets.episodes import Broken, Episode
@@ -23,6 +24,13 @@ Row = Mapping[str, Any]
 
 class _Feature(BaseModel):
     dtype: str
+    info: dict[str, Any] | None = None
+    video_info: dict[str, Any] | None = None
+
+    @property
+    def is_depth(self) -> bool:
+        about = (self.info or {}) | (self.video_info or {})
+        return bool(about.get("is_depth_map") or about.get("video.is_depth_map"))
 
 
 class _Info(BaseModel):
@@ -87,12 +95,12 @@ def _json_lines(path: Path) -> Iterator[Row]:
 
 
 def _camera(info: _Info, wanted: str | None) -> Camera:
-    keys = [key for key, feature in info.features.items() if feature.dtype in ("video", "image")]
+    keys = [key for key, each in info.features.items() if each.dtype in ("video", "image") and not each.is_depth]
     if not keys:
-        raise DatasetError("The dataset has no camera: no feature in meta/info.json is a video or an image.")
+        raise DatasetError("The dataset has no camera: no feature in meta/info.json is a colour video or image.")
     matches = [wanted] if wanted in keys else [key for key in keys if wanted in (None, key.rpartition(".")[2])]
     if len(matches) != 1:
-        cause = f"No one camera is named {wanted!r}" if wanted else "The dataset has several cameras"
+        cause = f"No one colour camera is named {wanted!r}" if wanted else "The dataset has several cameras"
         raise DatasetError(f"{cause}. Choose with --camera: {', '.join(keys)}.")
     return Camera(matches[0], info.fps, info.features[matches[0]].dtype == "video")
 
@@ -141,39 +149,56 @@ def _listed_v3(root: Path, info: _Info, camera: Camera) -> Iterator[_Listed]:
                 yield listed
 
 
-def _episode(listed: _Listed, columns: Row, tasks: Mapping[int, object]) -> Episode:
+def _moments(listed: _Listed, timestamps: NDArray[Any], fps: float) -> list[int] | None:
+    """LeRobot finds a row's frame by its timestamp, so rows can be dropped while the video stays whole."""
+    moments = np.round(timestamps * fps)
+    if not np.isfinite(moments).all() or (np.diff(moments, prepend=-1) < 1).any():
+        raise DatasetError(f"Its timestamps in {listed.data} do not rise by a frame or more from each row to the next.")
+    if listed.held is not None:
+        if not np.isfinite(listed.held):
+            raise DatasetError(f"meta/episodes gives it no valid range of {listed.video}.")
+        if (held := round(listed.held)) <= moments[-1]:
+            raise DatasetError(
+                f"Its rows span {moments[-1] + 1:.0f} frames, and its range of {listed.video} has {held} frames."
+            )
+    return None if moments[-1] == listed.length - 1 else list(map(int, moments))
+
+
+def _episode(listed: _Listed, rows: NDArray[np.intp], columns: Row, tasks: Mapping[int, object], fps: float) -> Episode:
     """`columns` are those of its data file, whose `index` is the one that the trainer looks up."""
-    rows = np.flatnonzero(columns["episode_index"] == listed.number)
     if not len(rows) or len(rows) != listed.length:
         raise DatasetError(f"Its length is {listed.length} in meta/episodes, and {listed.data} has {len(rows)} rows.")
     if (np.diff(rows) != 1).any() or (np.diff(columns["index"][rows]) != 1).any():
         raise DatasetError(f"Its rows in {listed.data} are not in the order of their `index`, or skip some.")
-    if listed.held is not None:
-        if not np.isfinite(listed.held):
-            raise DatasetError(f"meta/episodes gives it no valid range of {listed.video}.")
-        if (held := round(listed.held)) < listed.length:
-            raise DatasetError(f"Its length is {listed.length}, and its range of {listed.video} has {held} frames.")
     task = tasks.get(columns["task_index"][rows[0]])
-    file, start = (listed.video, listed.start) if listed.video else (listed.data, int(rows[0]))
-    first = int(columns["index"][rows[0]])
-    return Episode(listed.number, task if isinstance(task, str) else "", listed.length, first, file, start)
+    known = listed.number, task if isinstance(task, str) else "", listed.length, int(columns["index"][rows[0]])
+    if not listed.video:
+        return Episode(*known, listed.data, int(rows[0]))
+    return Episode(*known, listed.video, listed.start, _moments(listed, columns["timestamp"][rows], fps))
 
 
-def _episodes(root: Path, listing: list[_Listed], tasks: Mapping[int, object]) -> Iterator[Episode | Broken]:
+def _episodes(
+    root: Path, listing: list[_Listed], tasks: Mapping[int, object], camera: Camera
+) -> Iterator[Episode | Broken]:
+    kinds = dict.fromkeys(("index", "episode_index", "task_index"), pa.int64())
+    kinds |= {"timestamp": pa.float64()} if camera.is_video else {}
     by_file = defaultdict(list)
     for listed in listing:
         by_file[listed.data].append(listed)
     for name, group in by_file.items():
         try:
             with reading(name), pq.ParquetFile(root / name) as file:
-                table = file.read(names := ["index", "episode_index", "task_index"])
-                columns = {column: np.array(table[column].to_pylist(), np.int64) for column in names}
+                table = file.read(list(kinds))
+                columns = {key: np.from_dlpack(table[key].combine_chunks().cast(kind)) for key, kind in kinds.items()}
         except DatasetError as error:
             yield from (Broken(listed.number, error.detail) for listed in group)
             continue
+        order = np.argsort(columns["episode_index"], kind="stable")
+        numbers = columns["episode_index"][order]
         for listed in group:
+            first, stop = np.searchsorted(numbers, [listed.number, listed.number + 1])
             try:
-                yield _episode(listed, columns, tasks)
+                yield _episode(listed, order[first:stop], columns, tasks, camera.fps)
             except DatasetError as error:
                 yield Broken(listed.number, error.detail)
 
@@ -199,7 +224,7 @@ def read_dataset(location: Location, camera_name: str | None, chosen: Collection
     listing = [listed for listed in listing if listed.number in wanted]
     location.fetch(file for listed in listing for file in (listed.data, listed.video) if file)
     broken = [Broken(index, "meta/info.json counts it, and meta/episodes lacks it.") for index in unlisted & wanted]
-    found = list(_episodes(root, listing, tasks))
+    found = list(_episodes(root, listing, tasks, camera))
     broken += [each for each in found if isinstance(each, Broken)]
     episodes: list[Episode] = []
     for episode in sorted((each for each in found if isinstance(each, Episode)), key=lambda each: each.first):

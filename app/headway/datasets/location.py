@@ -11,18 +11,18 @@ from typing import Self
 from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import RemoteEntryNotFoundError
 
+from headway.checkpoint.hub import fetching
 from headway.config.models import path_or_hub_id
-from headway.errors import DatasetError
+from headway.errors import CheckpointError, DatasetError
 
 
 @contextmanager
 def _fetching(repository: str) -> Iterator[None]:
     try:
-        yield
-    except Exception as error:  # The hub client's errors have no common root.
-        raise DatasetError(
-            f"'{repository}' is not a folder here and cannot be fetched from the Hugging Face hub: {error}"
-        ) from None
+        with fetching(repository):
+            yield
+    except CheckpointError as error:
+        raise DatasetError(error.detail) from None
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,14 @@ class Location:
         """A folder or a hub id. Of the latter, only `meta/` is fetched for now."""
         where = path_or_hub_id(text)
         if isinstance(where, str):
-            with _fetching(where):
-                root = Path(snapshot_download(where, repo_type="dataset", revision=revision, allow_patterns="meta/*"))
-            return cls(where, root, root.name)
+            name, _, pinned = where.partition("@")
+            if pinned and revision:
+                raise DatasetError(f"{text} names a revision already. Leave out --revision.")
+            with _fetching(name):
+                root = snapshot_download(
+                    name, repo_type="dataset", revision=pinned or revision, allow_patterns="meta/*"
+                )
+            return cls(name, Path(root), Path(root).name)
         if revision:
             raise DatasetError(f"--revision is for a dataset on the hub, and {text} is a folder.")
         return cls(where.resolve().name, where.resolve())

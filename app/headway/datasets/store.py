@@ -15,6 +15,14 @@ from headway.errors import ConfigError
 
 FORMAT_VERSION = 1
 START_OVER = "Use another --output, or --restart to discard them."
+# A commit does not wait for the disk. A power cut may lose the last few episodes, and leaves the file sound.
+_SETTINGS = """
+PRAGMA locking_mode = EXCLUSIVE;
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+BEGIN EXCLUSIVE;
+COMMIT;
+"""
 _TABLES = f"""
 BEGIN;
 DROP TABLE IF EXISTS facts;
@@ -86,7 +94,7 @@ def open_store(path: Path, restart: bool) -> Iterator[Store]:
     """The store, for this process alone. With `restart` it may be of any format, and must be cleared before use."""
     try:
         with closing(sqlite3.connect(path, timeout=0)) as database:
-            database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
+            database.executescript(_SETTINGS)
             (version,) = database.execute("PRAGMA user_version").fetchone()
             store = Store(path, database)
             if not version:
