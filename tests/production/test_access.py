@@ -1,5 +1,6 @@
 """Keys, other sites' pages, and what logs, metrics and traces give away."""
 
+import json
 import threading
 from contextlib import closing
 from http.client import HTTPConnection
@@ -174,6 +175,12 @@ def test_logs_carry_a_request_id_and_nothing_that_was_sent(keyed):
     problem(post(keyed, headers=SIGNED, model="private", frames=npy(CLIP)), 404)
     for text in (keyed.log.read_text(), keyed.http.get("/metrics").text):
         assert not [secret for secret in (KEY, "private", "NUMPY") if secret in text]
+
+
+def test_every_line_of_a_json_log_is_json(keyed):
+    until(lambda: "Headway is ready" in keyed.log.read_text())
+    lines = list(map(json.loads, keyed.log.read_text().splitlines()))
+    assert [line["try"].split()[0] for line in lines if "try" in line] == ["curl"]
 
 
 def test_traces_go_out_over_otlp(keyed, collector):

@@ -181,6 +181,14 @@ def test_sigterm_drains(start, tmp_path):
         assert {line["level"] for line in rig.logged(server)} == {"info"}
 
 
+def test_a_second_ctrl_c_ends_it_without_waiting(start, tmp_path):
+    with start("--drain-seconds", 3600) as server, held(server, tmp_path):
+        server.process.send_signal(signal.SIGINT)
+        until(lambda: "Shutting down" in server.log.read_text())
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(60) == 0
+
+
 def test_work_past_the_deadline_is_told_to_try_again(start, tmp_path):
     with start("--shutdown-seconds", 0.2) as server, stream(server) as working:
         assert heard(working)["ready"]

@@ -36,8 +36,12 @@ class _Text(logging.Formatter):
         return f"{self.formatTime(record, '%H:%M:%S')} {record.levelname} {record.message}{fields}"
 
 
+def is_text(style: str | None) -> bool:
+    return style == "text" or (style is None and sys.stderr.isatty())
+
+
 def configure_logs(style: str | None) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Text() if style == "text" or (style is None and sys.stderr.isatty()) else _Json())
+    handler.setFormatter(_Text() if is_text(style) else _Json())
     logging.basicConfig(handlers=[handler], force=True)
     logging.captureWarnings(True)

@@ -23,7 +23,7 @@ from headway.errors import ConfigError
 from headway.server import connections
 from headway.server.access import check_exposure
 from headway.server.app import create_app
-from headway.server.logs import configure_logs
+from headway.server.logs import configure_logs, is_text
 from headway.server.refusals import Refusals
 from headway.server.state import State
 from headway.tasks import running
@@ -72,8 +72,13 @@ async def _announce(state: State, url: str) -> None:
     gc.freeze()
     if failed := [name for name, served in engine.models.items() if served.failure]:
         log.error("Out of service: %s. Their requests and %s/health answer 503.", ", ".join(failed), url)
-    if not engine.served(None).failure:
-        print(f"\nHeadway is ready. Try:\n\n{example_request(engine, url, keyed)}\n", flush=True)
+    if engine.served(None).failure:
+        return
+    example = example_request(engine, url, keyed)
+    if is_text(state.settings.log_format):
+        print(f"\nHeadway is ready. Try:\n\n{example}\n", flush=True)
+    else:
+        log.info("Headway is ready", extra={"fields": {"try": example}})
 
 
 def _configure(state: State) -> uvicorn.Config:

@@ -4,7 +4,6 @@ import asyncio
 import re
 import sys
 from dataclasses import dataclass
-from functools import partial
 from typing import BinaryIO
 
 from fastapi import Request, Response
@@ -93,7 +92,7 @@ def _reader(file: BinaryIO, header: Header, options: ProgressOptions, state: Sta
         with as_uint8(file, header) as array:
             return read_frames([array], options, sizing, state.settings, most)
 
-    return partial(asyncio.to_thread, decode)
+    return lambda sizing, most: asyncio.to_thread(decode, sizing, most)
 
 
 async def _score(sample: _Sample, session: Session, state: State, decoding: asyncio.Lock) -> Scores | float:
