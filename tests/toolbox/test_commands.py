@@ -28,11 +28,13 @@ def test_inspect_counts_what_is_stored(toolbox, generated, bf16):
     assert "2 shards" in toolbox.text("inspect", bf16)
 
 
-def test_inspect_and_diff_need_no_torch(generated, bf16, tmp_path):
+def test_inspect_and_diff_need_no_torch_or_pydantic(generated, bf16, tmp_path):
     as_gguf(bf16, tmp_path / "gguf", ["Q8_0"])
     commands = [["inspect", generated()], ["inspect", tmp_path / "gguf", "--list"], ["diff", bf16, bf16]]
     lines = [f"main({['checkpoint', *map(str, words)]}, standalone_mode=False)" for words in commands]
-    script = "\n".join(["import sys; from headway.cli import main", *lines, "assert 'torch' not in sys.modules"])
+    script = "\n".join(
+        ["import sys; from headway.cli import main", *lines, "assert not {'torch', 'pydantic'} & {*sys.modules}"]
+    )
     assert (
         "0 changed" in subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.decode()
     )
@@ -123,7 +125,10 @@ def test_a_skeleton_diff_names_the_likely_cause(toolbox, bf16, tmp_path, edit, c
 
 def test_an_adapter_and_dinov2_are_checkpoints_too(toolbox, bf16, dinov2, tmp_path):
     write_adapter(tmp_path / "lora", tensors_in(bf16), 0)
+    save_file({"progress_head.0.bias": torch.ones(1)}, tmp_path / "lora/custom_heads.safetensors")
     assert toolbox.json("inspect", tmp_path / "lora")["model"] == "PEFT LoRA adapter"
+    assert "not a whole model" in toolbox.error("quantize", tmp_path / "lora", tmp_path / "out")
+    assert "one of the folders in it: lora." in toolbox.error("inspect", tmp_path)
     assert toolbox.json("diff", dinov2, "--skeleton")["ok"]
     assert toolbox.json("compare", dinov2, dinov2, "--layer", 0, "--device", "cpu")["run"]["kernel"]["fault"] is None
 

@@ -164,3 +164,14 @@ def test_a_file_that_changes_while_it_is_read_is_refused(tmp_path):
     save_file({"x": torch.ones(9)}, tmp_path / "x.safetensors")
     with pytest.raises(CheckpointError, match="changed while"):
         entry.load()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"quant_type": "int4"}, {"blocksize": 48}, {"shape": [8]}, {"shape": [-8, -8]}, {"nested_offset": "0"}],
+)
+def test_a_4_bit_state_that_is_not_understood_is_refused(toolbox, tmp_path, change):
+    state = {"quant_type": "nf4", "blocksize": 64, "dtype": "float32", "shape": [8, 8]} | change
+    text = torch.tensor(list(json.dumps(state).encode()), dtype=torch.uint8)
+    save_file({"x.weight.quant_state.bitsandbytes__nf4": text}, tmp_path / "model.safetensors")
+    assert "not a 4-bit state" in toolbox.error("inspect", tmp_path)

@@ -6,19 +6,21 @@ import shutil
 import numpy as np
 import pytest
 import torch
+import yaml
 from click.testing import CliRunner
 
-from headway.checkpoint.bnb import bitsandbytes
-from headway.checkpoint.weights import decoded
+from headway.checkpoint.bnb import Bnb4Bit, bitsandbytes
+from headway.checkpoint.weights import CHUNK, decoded
 from headway.cli import main
 from headway.config.models import ASSETS
 from headway.engine.golden import default_case
+from headway.errors import CheckpointError
 from headway.kernels.torch_ops import TorchOps
 from headway.toolbox.opening import Checkpoint
 from headway.toolbox.streaming import score
 from tests.support.models import loaded
 from tests.support.server import write_models
-from tests.toolbox.writers import as_gguf, beside, tensors_in, write_adapter
+from tests.toolbox.writers import as_gguf, beside, full_disk, tensors_in, write_adapter
 
 SAME_LAYERS = ("--min-weights", 16384)
 
@@ -37,6 +39,27 @@ def test_it_reproduces_the_published_recipe(toolbox, shared, tmp_path):
     assert (found["missing"], found["extra"], found["changed"]) == (["frame_pool_attn.weight"], [], {})
     ours, theirs = (json.loads((x / "tokenizer.json").read_text())["added_tokens"] for x in (out, root / "tiny-nf4"))
     assert ours == theirs
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (CHUNK // 256 + 3, 512), (1031, 517)])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_working_in_pieces_changes_no_bit(shape, dtype):
+    weight = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(dtype)
+    weight[1] = 0
+    library, packed = bitsandbytes().functional, Bnb4Bit.quantize(weight)
+    codes, state = library.quantize_4bit(weight, blocksize=64, quant_type="nf4", compress_statistics=True)
+    wanted = {"": codes} | {f".{key}": tensor for key, tensor in state.as_dict(packed=True).items()}
+    torch.testing.assert_close(packed.tensors(), wanted, rtol=0, atol=0)
+    assert torch.equal(torch.cat(list(packed.runs(100))), decoded(packed))
+
+
+def test_a_full_disk_is_named_and_leaves_nothing(toolbox, bf16, tmp_path):
+    with full_disk():
+        assert "Cannot write" in toolbox.error("quantize", bf16, tmp_path / "out", *SAME_LAYERS)
+        assert not list(tmp_path.iterdir())
+        with pytest.raises(CheckpointError, match="--cache-dir"):
+            loaded(bf16, tmp_path, quantize="nf4", quantize_min_weights=SAME_LAYERS[1])
+    assert not list(tmp_path.rglob("*.partial"))
 
 
 def test_the_copy_stands_alone_and_loads_in_bitsandbytes(toolbox, bf16, generated, tmp_path):
@@ -102,5 +125,6 @@ def test_nothing_is_replaced_unasked_or_by_a_run_that_fails(toolbox, bf16, gener
         patch.setattr(TorchOps, "swiglu", lambda self, x: x.chunk(2, 1)[0].clone())
         assert "from the reference path" in toolbox.error("quantize", bf16, out, "--force", *SAME_LAYERS)
     assert sorted(tmp_path.rglob("*")) == [out, out / "golden.json", out / "mine", out / "model.safetensors"]
-    assert "In models.yaml" in toolbox.text("quantize", bf16, out, "--force", *SAME_LAYERS)
+    models = toolbox.text("quantize", bf16, out, "--force", *SAME_LAYERS).partition("In models.yaml:")[2]
+    assert yaml.safe_load(models)["models"]["nf4"]["source"] == str(out)
     assert (list(tmp_path.iterdir()), (out / "mine").exists()) == ([out], False)

@@ -2,7 +2,9 @@
 
 import json
 import re
+import resource
 import shutil
+from contextlib import contextmanager
 
 import gguf
 import numpy as np
@@ -181,3 +183,14 @@ def write_adapter(folder, base, seed, **config):
 def write_vector(path, width=128, layers=(1, 3)):
     directions = {f"direction.{at}": np.random.default_rng(at).normal(size=width).astype(np.float32) for at in layers}
     return write_gguf(path, "controlvector", {"controlvector.model_hint": "qwen3vl"}, directions)
+
+
+@contextmanager
+def full_disk():
+    """No file grows past half a megabyte."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -13,12 +13,11 @@ from headway.checkpoint.differences import report
 from headway.checkpoint.lora import adapted
 from headway.checkpoint.names import common_name
 from headway.checkpoint.shards import ADAPTER, read_file
-from headway.checkpoint.source import Source
+from headway.checkpoint.source import ADAPTER_CONFIG, Source
 from headway.checkpoint.weights import Entries
 from headway.errors import CheckpointError
 from headway.schema import explain
 
-CONFIG = "adapter_config.json"
 WRAPPER = "base_model.model."
 HARMLESS = re.compile(
     "auto_mapping|base_model_name_or_path|revision|task_type|inference_mode|peft_version|runtime_config|bias"
@@ -63,8 +62,8 @@ class _Lora(BaseModel):
 
 def _settings(source: Source) -> _Lora:
     """Any other option that is switched on changes what PEFT computes, so it is refused."""
-    fields = {name: value for name, value in source.read(CONFIG).items() if value is not None}
-    problem = f"{source.folder / CONFIG} describes a variant that Headway does not serve"
+    fields = {name: value for name, value in source.read(ADAPTER_CONFIG).items() if value is not None}
+    problem = f"{source.folder / ADAPTER_CONFIG} describes a variant that Headway does not serve"
     try:
         lora = _Lora.model_validate(fields)
     except ValidationError as error:

@@ -5,18 +5,18 @@ from __future__ import annotations
 import json
 import logging
 import math
+import os
 import sys
+from collections.abc import Iterator, MutableMapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from types import ModuleType
-from typing import TYPE_CHECKING, Literal, Self
-
-from pydantic import BaseModel, ValidationError
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from headway.checkpoint.lazy import torch
 from headway.checkpoint.weights import CHUNK, Entries, Entry, Packed, decoded, take_part
 from headway.errors import CheckpointError
-from headway.schema import explain
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,28 +24,48 @@ if TYPE_CHECKING:
 STATE = ".quant_state.bitsandbytes__"
 
 
+@contextmanager
+def _set(mapping: MutableMapping[str, Any], key: str, value: object) -> Iterator[None]:
+    before = {key: mapping[key]} if key in mapping else {}
+    mapping[key] = value
+    try:
+        yield
+    finally:
+        del mapping[key]
+        mapping.update(before)
+
+
 @cache
 def bitsandbytes() -> ModuleType:
-    """The library, kept from fetching a kernel from the hub, as it tries to on import on some CPUs."""
+    """The library. On import it would fetch a kernel from the hub on some CPUs, and spend a second on torch.compile."""
     logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
-    kernels = sys.modules.get("kernels")
-    sys.modules["kernels"] = None  # type: ignore[assignment]  # Importing it now fails.
-    try:
+    with _set(sys.modules, "kernels", None), _set(os.environ, "TORCHDYNAMO_DISABLE", "1"):
         import bitsandbytes
-    finally:
-        del sys.modules["kernels"]
-        if kernels:
-            sys.modules["kernels"] = kernels
     return bitsandbytes
 
 
-class QuantState(BaseModel):
-    quant_type: Literal["nf4", "fp4"]
-    blocksize: Literal[32, 64, 128, 256, 512, 1024, 2048, 4096]
-    dtype: Literal["bfloat16", "float16", "float32"]
+class QuantState(NamedTuple):
+    quant_type: str
+    blocksize: int
+    dtype: str
     shape: tuple[int, int]
-    nested_blocksize: Literal[256] | None = None
+    nested_blocksize: int | None = None
     nested_offset: float = 0.0
+
+    @classmethod
+    def model_validate_json(cls, text: bytes) -> Self:
+        """As pydantic would, whose import takes longer than all of `inspect`."""
+        match fields := json.loads(text):
+            case {
+                "quant_type": "nf4" | "fp4" as kind,
+                "blocksize": 32 | 64 | 128 | 256 | 512 | 1024 | 2048 | 4096 as block,
+                "dtype": "bfloat16" | "float16" | "float32" as dtype,
+                "shape": [int(rows), int(width)],
+            } if min(rows, width) > 0:
+                match fields.get("nested_blocksize"), fields.get("nested_offset", 0.0):
+                    case None | 256 as nested, float(offset) | int(offset):
+                        return cls(kind, int(block), dtype, (rows, width), nested and int(nested), float(offset))
+        raise ValueError(f"it must describe a float matrix in nf4 or fp4 blocks of 32 to 4,096, and is {fields!r:.300}")
 
     def parts(self) -> dict[str, tuple[str, int]]:
         """The dtype and length of each tensor that is stored beside the codes."""
@@ -70,12 +90,15 @@ class Bnb4Bit(Packed):
 
     @classmethod
     def quantize(cls, weight: Tensor) -> Self:
-        """Double-quantized NF4, as the published checkpoint has."""
-        codes, state = bitsandbytes().functional.quantize_4bit(
-            weight, blocksize=64, quant_type="nf4", compress_statistics=True
-        )
+        """Double-quantized NF4, as the published checkpoint has. The library's temporaries are kept small."""
+        library = bitsandbytes().functional
+        parts = [library.quantize_4bit(x, blocksize=64, quant_type="nf4") for x in weight.reshape(-1).split(CHUNK)]
+        codes, absmax = torch.cat([codes for codes, _ in parts]), torch.cat([state.absmax for _, state in parts])
+        offset = absmax.mean()
+        absmax, nested = library.quantize_blockwise(absmax - offset, blocksize=256)
+        state = library.QuantState(absmax, weight.shape, parts[0][1].code, 64, "nf4", weight.dtype, offset, nested)
         stored = {"": codes} | {f".{key}": tensor.clone() for key, tensor in state.as_dict(packed=True).items()}
-        return cls(_state(stored[f"{STATE}nf4"].numpy().tobytes()), stored)
+        return cls(QuantState.model_validate_json(stored[f"{STATE}nf4"].numpy().tobytes()), stored)
 
     def tensors(self) -> dict[str, Tensor]:
         return self.stored
@@ -103,22 +126,28 @@ class Bnb4Bit(Packed):
             values.view(-1, block).mul_(scale)
             part.copy_(values[: len(part)].to(self.dtype))
 
+    def _rows(self, rows: slice | Tensor, scales: Tensor) -> Tensor:
+        codes, scales = (x.view(self.shape[0], -1)[rows] for x in (self.stored[""], scales))
+        state = self.state._replace(shape=(len(codes), self.shape[1]), nested_blocksize=None)
+        return decoded(Bnb4Bit(state, self.stored | {"": codes, ".absmax": scales.view(-1)}))
+
+    @property
+    def _blocks_straddle_rows(self) -> bool:
+        return bool(self.shape[1] % self.state.blocksize)
+
     def rows(self, ids: Tensor) -> Tensor:
-        count, width = self.shape
-        if width % self.state.blocksize:  # Blocks straddle rows.
-            return super().rows(ids)
-        state = self.state.model_copy(update={"shape": (len(ids), width), "nested_blocksize": None})
-        chosen = {"": self.stored[""].view(count, -1)[ids], ".absmax": self.scales().view(count, -1)[ids].view(-1)}
-        return decoded(Bnb4Bit(state, self.stored | chosen))
+        return super().rows(ids) if self._blocks_straddle_rows else self._rows(ids, self.scales())
+
+    def runs(self, step: int) -> Iterator[Tensor]:
+        if self._blocks_straddle_rows:
+            return super().runs(step)
+        scales = self.scales()
+        return (self._rows(slice(at, at + step), scales) for at in range(0, self.shape[0], step))
 
     def by_library(self) -> Tensor:
         functional, codes = bitsandbytes().functional, self.stored[""]
         state = {suffix[1:]: tensor for suffix, tensor in self.stored.items() if suffix}
         return functional.dequantize_4bit(codes, functional.QuantState.from_dict(state, codes.device))
-
-
-def _state(text: bytes) -> QuantState:
-    return QuantState.model_validate(json.loads(text))
 
 
 def _build(state: QuantState, stored: dict[str, Tensor]) -> Bnb4Bit:
@@ -133,10 +162,9 @@ def group_bnb(entries: Entries) -> Entries:
         name = key[: key.index(STATE)]
         try:
             with entries[key].parts[""].open() as file:
-                state = _state(file.read(entries[key].nbytes))
+                state = QuantState.model_validate_json(file.read(entries[key].nbytes))
         except ValueError as error:
-            cause = explain(error) if isinstance(error, ValidationError) else error
-            raise CheckpointError(f"{key} is not a 4-bit state that Headway reads: {cause}.") from None
+            raise CheckpointError(f"{key} is not a 4-bit state that Headway reads: {error}.") from None
         suffixes = ["", key.removeprefix(name), *state.parts()]
         parts = {suffix: take_part(grouped, name + suffix, name) for suffix in suffixes}
         found = {suffix: (parts[suffix].dtype, math.prod(parts[suffix].shape)) for suffix in state.parts()}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import huggingface_hub
 from huggingface_hub import constants, errors
-from huggingface_hub.utils import httpx  # type: ignore[attr-defined]  # The one that it uses: httpx, or httpx2.
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, httpx  # type: ignore[attr-defined]
 
 from headway.errors import CheckpointError, HubUnreachable
 
@@ -35,7 +35,7 @@ def _explained(where: str, error: BaseException) -> CheckpointError:
         case errors.RevisionNotFoundError():
             cause = "the repository has no such branch, tag or commit"
         case _ if status in (401, 403):
-            cause = f"access was refused with status {status}. For a token that may read it, {_LOG_IN}"
+            cause = f"access was refused with status {status}. Check the name. If it is private, {_LOG_IN}"
         case _ if (
             status in (408, 429)
             or status >= 500
@@ -46,8 +46,8 @@ def _explained(where: str, error: BaseException) -> CheckpointError:
                 f"The Hugging Face hub did not deliver '{where}' ({f'status {status}' if status else error}), and "
                 "the cache has no whole copy. Check the connection, and try again."
             )
-        case OSError(strerror=str(reason)):
-            cause = f"cannot write to {constants.HF_HUB_CACHE}: {reason}. HF_HUB_CACHE names another folder"
+        case OSError(strerror=str(reason), filename=path):
+            cause = f"cannot write to {path or constants.HF_HUB_CACHE}: {reason}. HF_HUB_CACHE moves the cache"
         case _:
             cause = str(error).strip().removesuffix(".")
     return CheckpointError(f"'{where}' is not a folder here and cannot be fetched from the Hugging Face hub: {cause}.")
@@ -66,12 +66,34 @@ def fetching(where: str) -> Iterator[None]:
         raise _explained(where, error) from None
 
 
-def snapshot(where: str, files: Sequence[str]) -> Path:
+def snapshot(where: str, files: Sequence[str], cached_only: bool = False) -> Path:
     """The folder in the hub's cache that has these top-level `files` of `id[@revision]`. It is named by its commit."""
     name, _, revision = where.partition("@")
     with fetching(where):
-        return Path(
-            huggingface_hub.snapshot_download(
-                name, revision=revision or None, allow_patterns=list(files), ignore_patterns="*/*"
-            )
+        folder = huggingface_hub.snapshot_download(
+            name,
+            revision=revision or None,
+            allow_patterns=list(files),
+            ignore_patterns="*/*",
+            local_files_only=cached_only,
         )
+    return Path(folder)
+
+
+def read_range(name: str, commit: str, file: str, span: range) -> bytes:
+    """These bytes of a repository's file. Call it inside `fetching`."""
+    if not span:
+        return b""
+    url, found = huggingface_hub.hf_hub_url(name, file, revision=commit), bytearray()
+    headers = build_hf_headers() | {"range": f"bytes={span[0]}-{span[-1]}", "accept-encoding": "identity"}
+    with huggingface_hub.get_session().stream("GET", url, headers=headers) as response:
+        hf_raise_for_status(response)
+        if span.start and response.status_code != httpx.codes.PARTIAL_CONTENT:
+            raise CheckpointError(f"{constants.ENDPOINT} serves only whole files. Run `hf download {name}` first.")
+        for chunk in response.iter_bytes():
+            found += chunk
+            if len(found) > len(span):  # A mirror may ignore the range.
+                break
+    if len(found) < len(span):
+        raise ConnectionError(f"{file} ended early")
+    return bytes(found[: len(span)])

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from functools import cache
 
 EMBEDDING = "embed_tokens.weight"
 _REWRITES = {
@@ -20,6 +21,7 @@ _REWRITES = {
 }
 
 
+@cache
 def common_name(name: str) -> str:
     """Such as `layers.0.mlp.up_proj.weight` or `visual.blocks.0.norm1.bias`."""
     for pattern, replacement in _REWRITES.items():

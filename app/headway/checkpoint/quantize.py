@@ -51,26 +51,27 @@ def choose(skeleton: nn.Module, entries: Entries, min_weights: int) -> set[str]:
     return {name for name, size in sizes.items() if size >= min_weights}
 
 
-def write_packed(folder: Path, entries: Entries, chosen: set[str], progress: Progress) -> Digests:
-    """Write `entries` with their adapters merged and the `chosen` ones packed."""
-    before, after = {}, {}
+def write_packed(
+    folder: Path, entries: Entries, chosen: set[str], progress: Progress, digests: Digests | None = None
+) -> None:
+    """Write `entries` with their adapters merged and the `chosen` ones packed, and fill in `digests` if given."""
 
     def weights() -> Iterator[tuple[str, Weight]]:
         done, total = 0, sum(entry.nbytes for entry in entries.values())
         for name, entry in entries.items():
-            weight = entry.load()
-            recipe = entry.variant + ("nf4" if name in chosen else "")
-            before[name] = (digest(tensors_of(weight)) + recipe.encode()).hex()
+            weight = source = entry.load()
             if isinstance(weight, Adapted):
                 weight = decoded(weight).to(weight.base.dtype)
             if name in chosen:
                 weight = Bnb4Bit.quantize(decoded(weight))
-            after[name] = digest(tensors_of(weight)).hex()
+            if digests:
+                recipe = entry.variant + ("nf4" if name in chosen else "")
+                digests.recipe[name] = (digest(tensors_of(source)) + recipe.encode()).hex()
+                digests.packed[name] = digest(tensors_of(weight)).hex()
             yield name, weight
             progress(done := done + entry.nbytes, total)
 
     write_weights(folder, weights())
-    return Digests(after, before)
 
 
 def packed_once(
@@ -82,11 +83,17 @@ def packed_once(
     identity = [VERSION, files, sorted(chosen), sorted((name, entry.variant) for name, entry in entries.items())]
     folder = cache / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:24]
     if not folder.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
-            remove_drafts(folder)
-            if not folder.exists():
-                with staged(folder) as draft:
-                    draft.mkdir()
-                    (draft / MANIFEST).write_text(json.dumps(vars(write_packed(draft, entries, chosen, progress))))
+        try:
+            cache.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder.with_suffix(".lock")):
+                remove_drafts(folder)
+                if not folder.exists():
+                    with staged(folder) as draft:
+                        draft.mkdir()
+                        write_packed(draft, entries, chosen, progress, digests := Digests({}, {}))
+                        (draft / MANIFEST).write_text(json.dumps(vars(digests)))
+        except OSError as error:
+            raise CheckpointError(
+                f"Cannot write the packed weights to {cache}: {error.strerror or error}. --cache-dir moves the cache."
+            ) from None
     return read_weights(Source(folder)), Digests(**Source(folder).read(MANIFEST))

@@ -44,6 +44,16 @@ def read_file(path: Path) -> Entries:
     return dict(sorted(entries.items()))
 
 
+def _advice(source: Source) -> str:
+    """For a folder that holds no model."""
+    if source.commit:
+        return "Pickles, GGUF files and subfolders are not fetched from the hub: `hf download` gets them."
+    if pickles := [path.name for path in source.folder.iterdir() if path.suffix in PICKLES]:
+        return f"{pickles[0]} {PICKLE_ADVICE}"
+    inside = sorted({path.parent.name for path in source.folder.glob("*/*.safetensors")})
+    return f"Name one of the folders in it: {', '.join(inside[:20])}." if inside else ""
+
+
 def shard_paths(source: Source) -> list[Path]:
     if source.file:
         return source.gguf.paths if source.gguf else [source.file]
@@ -52,16 +62,14 @@ def shard_paths(source: Source) -> list[Path]:
     if source.has(SINGLE):
         return [source.folder / SINGLE]
     if not source.has(INDEX):
-        pickles = [path.name for path in source.folder.iterdir() if path.suffix in PICKLES]
-        hint = f" {pickles[0]} {PICKLE_ADVICE}" if pickles else ""
-        raise CheckpointError(f"{source.folder} has no {SINGLE} or {INDEX}.{hint}")
+        raise CheckpointError(f"{source.folder} has no {SINGLE} or {INDEX}. {_advice(source)}".strip())
     files = source.read(INDEX).get("weight_map")
-    if not isinstance(files, dict):
-        raise CheckpointError(f"{source.folder / INDEX} has no weight_map.")
-    for name in files.values():
-        if not isinstance(name, str) or Path(name).name != name:
-            raise CheckpointError(f"{source.folder / INDEX} points outside its folder, at {name!r}.")
-    return [source.folder / name for name in sorted(set(files.values()))]
+    if not (isinstance(files, dict) and all(isinstance(name, str) for name in files.values())):
+        raise CheckpointError(f"{source.folder / INDEX} has no weight_map from tensors to the names of files.")
+    names = sorted(set(files.values()))
+    if outside := [name for name in names if Path(name).name != name]:
+        raise CheckpointError(f"{source.folder / INDEX} points outside its folder, at {outside[0]!r}.")
+    return [source.folder / name for name in names]
 
 
 def read_weights(source: Source) -> Entries:
@@ -86,7 +94,10 @@ def write_weights(folder: Path, weights: Iterable[tuple[str, Weight]]) -> None:
 
     def flush() -> None:
         name = f"model-{len(set(files.values())) + 1:05}.safetensors"
-        save_file(shard, folder / name, {"format": "pt"})
+        try:
+            save_file(shard, folder / name, {"format": "pt"})
+        except SafetensorError as error:  # That is how the library reports a full disk.
+            raise OSError(str(error).rpartition("I/O error: ")[2]) from None
         files.update(dict.fromkeys(shard, name))
         shard.clear()
 

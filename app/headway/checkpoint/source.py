@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import yaml
-
 from headway.checkpoint.stored import PICKLE_ADVICE, PICKLES
 from headway.errors import CheckpointError
 
@@ -15,6 +13,16 @@ if TYPE_CHECKING:
     from headway.checkpoint.gguf_model import GgufModel
 
 WEIGHTS_AND_CONFIG = ("*.safetensors", "*.json", "*.yaml")
+ADAPTER_CONFIG = "adapter_config.json"
+
+
+def _from_yaml(text: bytes) -> Any:
+    import yaml  # Reading headers does not need it.
+
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise ValueError(error) from None
 
 
 @dataclass(frozen=True)
@@ -35,11 +43,16 @@ class Source:
         if self.gguf and name in self.gguf.documents:
             return self.gguf.documents[name]()
         path = self.folder / name
+        if name == "config.json" and not self.has(name) and self.has(ADAPTER_CONFIG):
+            raise CheckpointError(
+                f"{self.folder} is a LoRA adapter, not a whole model. Name the model that it was trained from as the "
+                "source, and this as `adapter` in models.yaml, or --adapter on the command line."
+            )
         try:
-            document = (yaml.safe_load if path.suffix == ".yaml" else json.loads)(path.read_bytes())
+            document = (_from_yaml if path.suffix == ".yaml" else json.loads)(path.read_bytes())
         except OSError as error:
             raise CheckpointError(f"Cannot read {path}: {error.strerror}.") from None
-        except (ValueError, yaml.YAMLError) as error:
+        except ValueError as error:
             raise CheckpointError(f"{path} is damaged: {error}") from None
         if not isinstance(document, dict):
             raise CheckpointError(f"{path} must hold a mapping.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Union
@@ -46,6 +46,10 @@ class Packed(ABC):
         """The values at these places on the first axis."""
         return decoded(self)[ids]
 
+    def runs(self, step: int) -> Iterator[Tensor]:
+        """All the values, `step` places of the first axis at a time."""
+        yield from decoded(self).split(step)
+
     def by_library(self) -> Tensor:
         """The values from the format's own library where it has one: a second opinion on `decode`."""
         return decoded(self)
@@ -68,6 +72,10 @@ class Rowwise(Packed):
 
     def rows(self, ids: Tensor) -> Tensor:
         return self.values(ids).to(self.dtype)
+
+    def runs(self, step: int) -> Iterator[Tensor]:
+        for at in range(0, self.shape[0], step):
+            yield self.values(slice(at, at + step)).to(self.dtype)
 
 
 Weight: TypeAlias = Union["Tensor", Packed]

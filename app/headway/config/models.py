@@ -1,6 +1,5 @@
 """models.yaml: which models to serve, and how."""
 
-import re
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -17,21 +16,13 @@ from pydantic import (
     model_validator,
 )
 
+from headway.config.conventions import MIN_WEIGHTS
+from headway.config.conventions import SPARE as SPARE
+from headway.config.conventions import path_or_hub_id as path_or_hub_id
 from headway.errors import ConfigError
 from headway.schema import explain
 
 ASSETS = Path(__file__).parent.parent / "assets"
-SPARE = 2 * 10**9
-"""The default memory beyond the weights. With Robometer-4B in NF4 that leaves 3 GB of an 8 GB card to a policy."""
-MIN_WEIGHTS = 4_000_000
-
-
-def path_or_hub_id(text: str, folder: Path = Path()) -> Path | str:
-    """`owner/name` or `owner/name@revision` is a hub id, unless it exists in `folder` or ends as weights do."""
-    hub_id = re.fullmatch(r"[^./~][^/@]*/[^/@]+(@.+)?", text)
-    if hub_id and not (folder / text).exists() and not text.endswith((".gguf", ".safetensors")):
-        return text
-    return (folder / Path(text).expanduser()).absolute()
 
 
 class ModelSpec(BaseModel):

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from headway.checkpoint.stored import Stored
 from headway.checkpoint.weights import Entries, Entry
 
-BUFFER = 1 << 19
-"""Both files' buffers stay in the processor's cache."""
+BUFFER = 120 * 1024
+"""Both files' pieces stay in the processor's cache, and under the size for which malloc asks the kernel for pages."""
 
 
 @dataclass
@@ -40,16 +40,11 @@ def by_shape(a: Entries, b: Entries) -> tuple[Difference, list[str]]:
 def _same_bytes(a: Stored, b: Stored) -> bool:
     if a.nbytes != b.nbytes:
         return False
+    if a == b:  # As when two revisions in the hub's cache share a shard.
+        return True
     with a.open() as first, b.open() as second:
-        ours, theirs = bytearray(), bytearray()
-        for at in range(0, a.nbytes, BUFFER):
-            if (size := min(BUFFER, a.nbytes - at)) != len(ours):
-                ours, theirs = bytearray(size), bytearray(size)
-            first.readinto(ours)
-            second.readinto(theirs)
-            if ours != theirs:
-                return False
-    return True
+        sizes = (min(BUFFER, left) for left in range(a.nbytes, 0, -BUFFER))
+        return all(first.read(size) == second.read(size) for size in sizes)
 
 
 def _alike(a: Entry, b: Entry) -> bool:

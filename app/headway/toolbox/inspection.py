@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from headway.checkpoint.names import EMBEDDING, layer_of
 from headway.checkpoint.shards import shard_paths
 from headway.checkpoint.weights import Entry
-from headway.config.models import SPARE
+from headway.config.conventions import SPARE
 from headway.toolbox.opening import Checkpoint
 
 

@@ -1,6 +1,7 @@
 """Any checkpoint, adapter or single file, and the choice of a part of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -8,10 +9,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from headway.checkpoint.names import common_name, common_names, layer_of
-from headway.checkpoint.shards import INDEX, read_weights
+from headway.checkpoint.shards import ADAPTER, INDEX, SINGLE, read_weights
 from headway.checkpoint.source import Source, locate
 from headway.checkpoint.weights import Entries
-from headway.config.models import path_or_hub_id
+from headway.config.conventions import path_or_hub_id
 from headway.errors import CheckpointError
 
 
@@ -22,12 +23,30 @@ class Checkpoint:
 
     @classmethod
     def open(cls, where: str, mmproj: Path | None = None) -> Self:
-        source = locate(path_or_hub_id(where), mmproj=mmproj)
-        if not source.file and not source.has(INDEX) and len(files := list(source.folder.glob("*.safetensors"))) == 1:
-            source = replace(source, file=files[0])
+        return cls._of(locate(path_or_hub_id(where), mmproj=mmproj))
+
+    @classmethod
+    @contextmanager
+    def headers(cls, where: str, mmproj: Path | None = None) -> Iterator[Self]:
+        """For a caller that reads no tensor's values, so that a hub repository's weights need not be fetched."""
+        if isinstance(path_or_hub_id(where), Path):
+            yield cls.open(where, mmproj)
+            return
+        from tempfile import TemporaryDirectory
+
+        from headway.checkpoint.outline import outline
+
+        with TemporaryDirectory() as scratch:
+            yield cls._of(outline(where, Path(scratch)))
+
+    @classmethod
+    def _of(cls, source: Source) -> Self:
+        if not (source.file or source.has(INDEX) or source.has(SINGLE)):
+            files = [source.folder / ADAPTER] if source.has(ADAPTER) else list(source.folder.glob("*.safetensors"))
+            source = replace(source, file=files[0]) if len(files) == 1 else source
         return cls(source, read_weights(source))
 
-    @property
+    @cached_property
     def entries(self) -> Entries:
         """Under the names that all layouts have in common."""
         return {common: self.stored[name] for common, name in common_names(self.stored).items()}

@@ -63,7 +63,7 @@ class Quantized:
 def family_of(checkpoint: Checkpoint, has_heads: bool) -> str:
     if checkpoint.is_robometer or has_heads:
         return "robometer"
-    if checkpoint.config.get("model_type") == "dinov2":
+    if checkpoint.source.read("config.json").get("model_type") == "dinov2":
         return "goal"
     raise ConfigError(f"Say which family will serve this checkpoint with --family: one of {', '.join(FAMILIES)}.")
 

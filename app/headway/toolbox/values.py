@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from headway.checkpoint.weights import CHUNK, Entry, Packed, Rowwise, decoded, rows_of
+from headway.checkpoint.weights import CHUNK, Entry, Packed, rows_of
 from headway.errors import CheckpointError
 
 MOST_VALUES = 10_000_000
@@ -19,11 +19,7 @@ def pieces(entry: Entry) -> Iterator[Tensor]:
     if not math.prod(entry.shape):
         return
     step = max(1, CHUNK // math.prod(entry.shape[1:]))
-    if isinstance(weight, Rowwise):
-        runs: Iterator[Tensor] = map(weight.rows, torch.arange(entry.shape[0]).split(step))
-    else:
-        runs = iter(torch.atleast_1d(decoded(weight) if isinstance(weight, Packed) else weight).split(step))
-    for run in runs:
+    for run in weight.runs(step) if isinstance(weight, Packed) else torch.atleast_1d(weight).split(step):
         yield run.reshape(-1).float()
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from pydantic_core import to_json
 
 FORMAT_VERSION = 1
 existing_file = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -40,6 +39,8 @@ def table(rows: Sequence[Sequence[object]], left: int = 1) -> list[str]:
 def finish(as_json: bool, report: dict[str, Any], lines: Iterable[str], ok: bool = True) -> None:
     """Print one of the two forms. Names come from the files, so nothing in them may reach a terminal as a command."""
     if as_json:
+        from pydantic_core import to_json
+
         click.echo(to_json({"format_version": FORMAT_VERSION, "ok": ok} | report, indent=2, inf_nan_mode="null"))
     else:
         click.echo(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", "\n".join(lines)))

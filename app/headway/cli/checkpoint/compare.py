@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from headway.cli._options import json_option
+from headway.cli._flags import json_option
 from headway.cli.checkpoint._common import finish, mmproj_option, table, tensor_option
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def compare(
     import torch
 
     from headway.checkpoint.source import locate
-    from headway.config.models import path_or_hub_id
+    from headway.config.conventions import path_or_hub_id
     from headway.toolbox.comparison import comparable, compare_weights, run_layer
     from headway.toolbox.feed_forward import FeedForward
     from headway.toolbox.opening import Checkpoint, select

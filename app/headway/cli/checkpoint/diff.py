@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from headway.checkpoint.differences import report
-from headway.cli._options import json_option
+from headway.cli._flags import json_option
 from headway.cli.checkpoint._common import finish, mmproj_option
 
 MOST = 40
@@ -25,18 +25,18 @@ def diff(a: str, b: str | None, skeleton: bool, mmproj: Path | None, as_json: bo
 
     if (b is not None) == skeleton:
         raise click.UsageError("Give either a second checkpoint or --skeleton.")
-    first = Checkpoint.open(a, mmproj)
     if b is None:
         from headway.toolbox.skeleton import fit
 
-        result = fit(first)
+        with Checkpoint.headers(a, mmproj) as checkpoint:
+            result = fit(checkpoint)
         faults = report(result.faults, MOST)
         lines = [
             faults or f"All {result.tensors} tensors fit the model.",
             *(f"Likely cause: {x}" for x in result.causes),
         ]
         return finish(as_json, vars(result), lines, not faults)
-    found = difference(first.entries, Checkpoint.open(b, mmproj).entries)
+    found = difference(Checkpoint.open(a, mmproj).entries, Checkpoint.open(b, mmproj).entries)
     groups = {
         kind: [f"{name}: {note}" if note else name for name, note in names.items()]
         if isinstance(names, dict)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from headway.cli._options import json_option, spans
+from headway.cli._flags import json_option, spans
 from headway.cli.checkpoint._common import finish, mmproj_option, size, table, tensor_option
 
 if TYPE_CHECKING:
@@ -63,17 +63,21 @@ def inspect(
     from headway.toolbox.inspection import summary
     from headway.toolbox.opening import Checkpoint, select
 
-    checkpoint = Checkpoint.open(source, mmproj)
-    if not checkpoint.stored or not (listing or patterns or rows or layer is not None):
+    part = bool(patterns) or layer is not None
+    if reads_values := bool(rows) or (part and not listing):
+        checkpoint = Checkpoint.open(source, mmproj)
+    else:
+        checkpoint = click.get_current_context().with_resource(Checkpoint.headers(source, mmproj))
+    if not checkpoint.stored or not (listing or reads_values):
         found = summary(checkpoint)
         return finish(as_json, vars(found), _summary_lines(found))
-    if rows and not patterns and layer is None:
+    if rows and not part:
         patterns = [common_names(checkpoint.stored).get(EMBEDDING, EMBEDDING)]
     tensors: dict[str, dict[str, Any]] = {}
     for name in select(list(checkpoint.stored), layer, patterns):
         entry = checkpoint.stored[name]
         tensors[name] = {"format": entry.format, "shape": list(entry.shape), "bytes": entry.nbytes}
-        if rows or not listing:
+        if reads_values:
             from headway.toolbox.values import read_rows, statistics
 
             tensors[name] |= {"rows": read_rows(name, entry, rows)} if rows else vars(statistics(entry))

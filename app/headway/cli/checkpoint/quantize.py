@@ -1,6 +1,6 @@
 """headway checkpoint quantize."""
 
-import json
+import math
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from headway.cli._options import json_option
+from headway.cli._flags import json_option
 from headway.cli.checkpoint._common import existing_file, finish, mmproj_option, size, table
-from headway.config.models import MIN_WEIGHTS, ModelSpec, path_or_hub_id
+from headway.config.conventions import MIN_WEIGHTS, path_or_hub_id
 
 if TYPE_CHECKING:
     from headway.toolbox.quantizing import Quantized
@@ -19,6 +19,8 @@ MATTERS = 0.03
 
 
 def _lines(found: "Quantized", out: Path, golden: Path, worst: float) -> Iterator[str]:
+    import yaml
+
     yield f"Packed {found.packed_layers} layers: {size(found.bytes_before)} became {size(found.bytes_after)}."
     for name, shift in found.shift.items():
         yield from ("", f"{name} moved by at most {shift.max:.3f}, and by {shift.mean:.3f} on average")
@@ -26,9 +28,9 @@ def _lines(found: "Quantized", out: Path, golden: Path, worst: float) -> Iterato
         yield from table([(label, *(f"{x:.3f}" for x in values)) for label, values in series.items()])
     if worst >= MATTERS:
         yield from ("", f"A shift of {MATTERS} can change a verdict. Check your thresholds, or raise --min-weights.")
-    yield from ("", "In models.yaml:", f"    family: {found.family}")
-    yield f"    source: {json.dumps(str(out), ensure_ascii=False)}"
-    yield f"    golden: {json.dumps(str(golden), ensure_ascii=False)}"
+    entry = {"family": found.family, "source": str(out), "golden": str(golden)}
+    yield from ("", "In models.yaml:", "")
+    yield yaml.safe_dump({"models": {"nf4": entry}}, sort_keys=False, allow_unicode=True, width=math.inf).rstrip()
 
 
 @click.command()
@@ -65,6 +67,7 @@ def quantize(
     **others: str | None,
 ) -> None:
     """Write a self-contained NF4 checkpoint with a golden file, and report how far the series moved."""
+    from headway.config.models import ModelSpec
     from headway.toolbox import quantizing
     from headway.toolbox.opening import Checkpoint
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from headway.cli._options import json_option, spans
+from headway.cli._flags import json_option, spans
 from headway.cli.checkpoint._common import existing_file, finish, table
 from headway.errors import ConfigError
 
