@@ -1,17 +1,13 @@
-"""The commands, each as a whole process, against what it cannot do without."""
+"""`score` and `label`, each as a whole process, against what it cannot do without."""
 
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 
 from benchmarks import inputs
 from benchmarks.baselines import Transformers
 from benchmarks.driver import driven
 from benchmarks.forward import Workload
-from benchmarks.generate import generate
 from benchmarks.measure import HEADWAY, Bench, Row
 from benchmarks.serving import command, served
 from benchmarks.synthetic.dataset import write_dataset
@@ -23,19 +19,7 @@ def _seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def _read(*folders: Path) -> None:
-    buffer = bytearray(2**24)
-    for path in (path for folder in folders for path in folder.glob("*.safetensors")):
-        with path.open("rb", buffering=0) as file:
-            while file.readinto(buffer):
-                pass
-
-
-def _python(statement: str) -> float:
-    return _seconds(partial(subprocess.run, [sys.executable, "-c", statement], check=True))
-
-
-def _scoring(bench: Bench) -> Iterator[Row]:
+def rows(bench: Bench) -> Iterator[Row]:
     size, episodes, length = ((480, 640), 4, 600) if bench.gpu else ((96, 128), 2, 96)
     episode, run = Workload(1, length, size, "prefix"), partial(command, bench)
     with driven(bench) as driver:
@@ -55,24 +39,3 @@ def _scoring(bench: Bench) -> Iterator[Row]:
     own = _seconds(partial(run, "label", dataset, "--output", "labels.parquet"))
     name = f"`label`, {episodes} episodes of {length} frames of {size[0]}x{size[1]} AV1"
     yield Row(name, {HEADWAY: own} | values, "s", {"device busy after start-up": forward / (own - start)})
-
-
-def _checkpoints(bench: Bench) -> Iterator[Row]:
-    packed, plain = bench.checkpoint, generate(bench.scratch / "bf16", bench.shape, nf4=False)
-    twin = generate(bench.scratch / "twin", bench.shape)
-    light, torch = _python("import numpy, pydantic, click"), _python("import torch")
-    jobs: dict[str, tuple[list[object], float, list[Path]]] = {
-        "inspect": ([packed], light, []),
-        "diff": ([packed, twin], light, [packed, twin]),
-        "compare": ([plain, packed], torch, [plain, packed]),
-        "quantize": ([plain, "quantized", "--min-weights", bench.shape.hidden**2 // 2], torch, [plain]),
-    }
-    for name, (arguments, imports, folders) in jobs.items():
-        floor = imports + _seconds(partial(_read, *folders))
-        own = _seconds(partial(command, bench, "checkpoint", name, *arguments))
-        yield Row(f"`checkpoint {name}`", {HEADWAY: own, "imports and reading the files": floor}, "s")
-
-
-def rows(bench: Bench) -> Iterator[Row]:
-    yield from _scoring(bench)
-    yield from _checkpoints(bench)
