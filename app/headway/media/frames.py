@@ -29,6 +29,13 @@ def size_of(pixels: Pixels) -> Size:
     return pixels.shape[0], pixels.shape[1]
 
 
+def packed(pixels: Pixels) -> Pixels:
+    """In C order. numpy copies a flipped or turned view three bytes at a time, which is far slower than by channel."""
+    if pixels.strides[1:] == (3, 1):
+        return np.ascontiguousarray(pixels)
+    return np.stack(list(np.moveaxis(pixels, -1, 0)), -1, out=np.empty(pixels.shape, np.uint8))
+
+
 @dataclass(frozen=True, slots=True)
 class Frame:
     """One picture. Frames with the same shape and pixels have the same `key`, and are equal."""
@@ -42,7 +49,7 @@ class Frame:
         """A frame in memory. A view is copied; a whole array is taken over, and must not be changed afterwards."""
         if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,):
             raise ValueError(f"A frame is uint8 [H,W,3], not {pixels.dtype} {list(pixels.shape)}.")
-        owned = np.require(pixels, requirements=["C_CONTIGUOUS", "WRITEABLE", "OWNDATA"])
+        owned = np.require(packed(pixels), requirements=["C_CONTIGUOUS", "WRITEABLE", "OWNDATA"])
         digest = hashlib.sha256(struct.pack("<3I", *owned.shape))
         digest.update(owned.data)
         return cls(digest.digest(), size_of(owned), lambda: owned)

@@ -9,7 +9,7 @@ from PIL import Image
 
 from headway.config.settings import MediaLimits
 from headway.errors import MediaError, RequestError, TooLarge
-from headway.media.frames import Pixels, Size, size_of
+from headway.media.frames import Pixels, Size, packed, size_of
 
 MIN_PIXELS = 4096
 MAX_ASPECT = 200
@@ -84,7 +84,7 @@ def resize(pixels: Pixels, size: Size, threads: int = 4) -> Pixels:
 
 
 def _filtered(pixels: Pixels, *sizes: Size) -> Pixels:
-    image = Image.fromarray(pixels)
+    image = Image.fromarray(packed(pixels))
     for height, width in sizes:
         if (width, height) != image.size:
             image = image.resize((width, height), Image.Resampling.BICUBIC)

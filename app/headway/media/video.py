@@ -14,7 +14,7 @@ from headway.config.settings import MediaLimits
 from headway.media import hevc_tail, in_order
 from headway.media.clip import Clip
 from headway.media.container import open_stream
-from headway.media.frames import Pixels
+from headway.media.frames import Pixels, packed
 from headway.media.framing import check_whole
 from headway.media.picture import Painter
 from headway.media.pipeline import Pipeline
@@ -45,7 +45,7 @@ def sample_video(
         painter = Painter(stream, limits)
         frames = read(stream, sorted(set(indices)))
         pictures = ((index, partial(np.asarray, painter.pixels(frame))) for index, frame in frames)
-        pipeline = Pipeline[Pixels](pictures, np.ascontiguousarray, sizing, len(indices), max_total_pixels)
+        pipeline = Pipeline[Pixels](pictures, packed, sizing, len(indices), max_total_pixels)
         for index, pixels in pipeline:
             keep(index, pixels)
         times = [timeline.times[index] for index in indices]
