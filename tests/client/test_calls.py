@@ -87,7 +87,7 @@ def test_thinning_before_the_upload_changes_nothing(client, server, options):
     frames = noise(31, 161, 151)  # Larger than one read, with rows that do not divide it.
     expected = server.progress(frames, task=TASK, **options, **SMALL)
     assert expected["thinned"] == ("mode" not in options)
-    for source in (frames, [Image.fromarray(frame) for frame in frames]):
+    for source in (frames, npy(frames), [Image.fromarray(frame) for frame in frames]):
         assert_same(client.progress(source, TASK, **options, **SMALL), expected)
 
 

@@ -1,6 +1,7 @@
 """The client against a scripted server, on a clock that only its own pauses move."""
 
 import json
+import os
 import socket
 import threading
 import time
@@ -11,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 import headway
-from headway.client import api, retry
+from headway.client import api, retry, route
 from headway.client.transport import BlockingTransport, Transport
 from tests.support.clips import noise
 from tests.support.server import npy
@@ -65,7 +66,7 @@ def scripted(pauses):
                 self.end_headers()
                 self.wfile.write(data)
 
-        do_POST = do_GET
+        do_POST = do_CONNECT = do_GET
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
         threading.Thread(target=http.serve_forever, args=(0.005,)).start()
@@ -100,6 +101,50 @@ def test_retries_end_with_the_servers_own_error(connect, scripted, pauses, caplo
         connect(scripted.url, retry_seconds=20).models()
     assert 20 - retry.LONGEST_PAUSE <= sum(pauses) <= 20
     assert caplog.text.count("told 429") == 1
+
+
+def test_running_out_of_memory_is_tried_once_more(connect, scripted):
+    scripted.replies = [problem(429), problem(503, "out_of_memory")]
+    with pytest.raises(headway.Unavailable):
+        connect(scripted.url).models()
+    assert len(scripted.bodies) == 3
+
+
+@pytest.fixture
+def proxies(monkeypatch):
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    return monkeypatch.setenv
+
+
+def test_this_machine_is_never_reached_through_a_proxy(connect, scripted, server, proxies):
+    scripted.replies = [(403, "the proxy", {})]
+    for name in ("http_proxy", "https_proxy", "all_proxy"):
+        proxies(name, scripted.url)
+    client = connect(server.url)
+    with client.stream("a") as stream:
+        assert stream.info.model == client.models()[0].name
+    assert not scripted.bodies
+
+
+def test_requests_and_streams_take_the_same_proxy(connect, scripted, server, proxies, monkeypatch):
+    monkeypatch.setattr(route, "_is_this_machine", lambda host: False)
+    scripted.replies = [(403, "the proxy", {})]
+    proxies("https_proxy", scripted.url)
+    with connect(server.url).stream("a"):
+        assert not scripted.bodies
+    proxies("http_proxy", scripted.url)
+    with pytest.raises(headway.Forbidden):
+        connect(server.url).models()
+    with pytest.raises(headway.Unreachable, match="NO_PROXY"):
+        connect(server.url, retry_seconds=0).stream("a").__enter__()
+    assert len(scripted.bodies) == 2
+    proxies("http_proxy", "ftp://me:secret@127.0.0.1")
+    with pytest.raises(headway.ConfigError, match="malformed"):
+        connect(server.url)
+    proxies("no_proxy", "127.0.0.1")
+    assert connect(server.url).models()
 
 
 @pytest.mark.parametrize(

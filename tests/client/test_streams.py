@@ -1,12 +1,16 @@
 """Streams against real servers."""
 
 import asyncio
+import subprocess
+import sys
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from PIL import Image
+from websockets.sync.server import serve as serve_sockets
 
 import headway
 from headway import AsyncClient, MediaError, RequestError
@@ -136,3 +140,54 @@ def test_streams_survive_a_restart(tmp_path, generated, dinov2, connect_as):
                     connect_as(kind, second.url, "secret", retry_seconds=0).stream(TASK).push(large)
                 with pytest.raises(headway.TooLarge):
                     connect_as(kind, second.url, "secret", retry_seconds=0).progress(large, TASK)
+
+
+def test_a_push_to_a_server_that_reads_nothing_times_out(connect, server):
+    with headway.Client(server.url) as real, real.stream(TASK) as stream:
+        ready, over = stream.info.model_dump_json(), threading.Event()
+
+    def deaf(socket):
+        socket.recv()
+        socket.protocol.receive_data = lambda data: over.wait()
+        socket.send(ready)
+        over.wait()
+
+    with serve_sockets(deaf, "127.0.0.1", 0, close_timeout=0) as mock:
+        threading.Thread(target=mock.serve_forever).start()
+        try:
+            client = connect(f"127.0.0.1:{mock.socket.getsockname()[1]}", timeout=1)
+            with client.stream(TASK) as stream, pytest.raises(headway.TimedOut):
+                stream.push(np.zeros((4000, 4000, 3), np.uint8))
+        finally:
+            over.set()
+
+
+FORKS = """
+import os, sys
+import numpy as np
+from headway import Client, RequestError
+
+def lengths(count):
+    return {len(client.progress(np.zeros((count, 32, 32, 3), np.uint8), "a").progress) for _ in range(10)}
+
+frame = np.zeros((32, 32, 3), np.uint8)
+with Client(sys.argv[1], timeout=30, retry_seconds=0) as client, client.stream("a") as stream:
+    client.models()
+    child = os.fork()
+    assert lengths(2 if child else 3) == {2 if child else 3}
+    if not child:
+        try:
+            stream.push(frame)
+        except RequestError as error:
+            print(error)
+        sys.exit()
+    assert os.waitpid(child, 0)[1] == 0
+    print(stream.push(frame).index, lengths(1))
+"""
+
+
+def test_a_forked_child_shares_no_connection_with_its_parent(server):
+    done = subprocess.run([sys.executable, "-c", FORKS, server.url], capture_output=True, text=True, timeout=120)
+    assert done.stdout.splitlines() == ["The stream was opened before a fork. Open one in each process.", "0 {1}"], (
+        done.stderr
+    )

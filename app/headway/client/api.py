@@ -1,5 +1,6 @@
 """The client's calls."""
 
+import logging
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -22,6 +23,7 @@ from headway.schema import (
     parse,
 )
 
+log = logging.getLogger(__name__)
 TIMEOUT, RETRY_SECONDS, POLL_SECONDS = 600.0, 120.0, 0.25
 
 
@@ -89,7 +91,7 @@ class AsyncClient:
 
     async def wait_ready(self, timeout: float = TIMEOUT, *, model: str | None = None) -> ModelInfo:  # noqa: ASYNC109
         """Wait until the server is up and `model`, or its default, can score. One that has failed raises at once."""
-        deadline = time.monotonic() + timeout
+        deadline, told = time.monotonic() + timeout, False
         while True:
             try:
                 left = max(deadline - time.monotonic(), 1)
@@ -107,6 +109,9 @@ class AsyncClient:
                 state = f"Model '{info.name}' is {info.detail}."
             if time.monotonic() >= deadline:
                 raise TimedOut(f"The server was not ready after {timeout:g} s. {state}")
+            if not told:
+                told = True
+                log.info("Waiting for the server. %s", state)
             await self._transport.sleep(POLL_SECONDS)
 
     def stream(self, task: str | None = None, *, goal: Picture | None = None, **options: Any) -> AsyncStream:

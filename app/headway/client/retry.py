@@ -29,12 +29,16 @@ class Backoff:
     def __init__(self, seconds: float) -> None:
         self._seconds, self._pause = seconds, FIRST_PAUSE
         self._began: float | None = None
-        self._logged = ""
+        self._logged, self._own_failures = "", 0
 
     def after(self, error: HeadwayError, reached: bool, retry_after: str = "") -> float:
         """Seconds to wait before the next attempt. Raises `error` if there should be none."""
         if not isinstance(error, Overloaded | Unavailable):
             raise error
+        if isinstance(error, Unavailable) and error.is_requests_own:
+            self._own_failures += 1  # Another program may have held the memory. A second time, it is the request.
+            if self._own_failures > 1:
+                raise error
         self._began = self._began or time.monotonic()
         patient = reached or not isinstance(error, Unreachable)
         seconds = self._seconds if patient else min(self._seconds, NEVER_REACHED_SECONDS)

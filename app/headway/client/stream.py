@@ -1,6 +1,7 @@
 """A live episode that outlasts its connection."""
 
 import base64
+import os
 import tempfile
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
@@ -63,7 +64,7 @@ class AsyncStream:
         self._history, self._recent = _History(), deque[float](maxlen=TREND_VALUES)
         self._connection = AsyncExitStack()
         self._socket: Socket | None = None
-        self._busy = False
+        self._busy, self._process = False, os.getpid()
         self.info: StreamReady | None = None
         """Which weights score the stream, and how. Set once it has opened."""
 
@@ -122,6 +123,8 @@ class AsyncStream:
     def _check_free(self) -> None:
         if self._history.file.closed:
             raise RequestError("The stream is closed. Open another for the next episode.", "stream_closed")
+        if self._process != os.getpid():
+            raise RequestError("The stream was opened before a fork. Open one in each process.", "stream_closed")
         if self._busy:
             raise RequestError("A stream scores one frame at a time. Wait for the last push.", "stream_busy")
 
@@ -140,8 +143,9 @@ class AsyncStream:
         await self._connection.aclose()
 
     async def close(self) -> None:
-        self._history.file.close()
-        await self._disconnect()
+        if self._process == os.getpid():  # A forked child would end its parent's connection.
+            self._history.file.close()
+            await self._disconnect()
 
     async def __aenter__(self) -> Self:
         self._check_free()

@@ -16,8 +16,8 @@ from PIL import Image, ImageOps
 
 from headway.config.settings import MediaLimits
 from headway.errors import MediaError
-from headway.media.arrays import check_layout, is_npy
-from headway.media.frames import Pixels, size_of
+from headway.media.arrays import ArrayFile, check_layout, is_npy
+from headway.media.frames import Pixels, packed, size_of
 from headway.media.resize import check_same_size
 from headway.media.sampling import thin
 from headway.schema import ProgressReply, Rollout, Sampling
@@ -90,7 +90,7 @@ class _Npy(io.RawIOBase):
             index, within = divmod(self._at - len(self._header), self._frames[0].size)
             frame = self._frames[index]
             row, offset = divmod(within, frame[0].size)
-            data = frame[row : row + size // frame[0].size + 1].tobytes()[offset : offset + size]
+            data = packed(frame[row : row + size // frame[0].size + 1]).tobytes()[offset : offset + size]
         self._at += len(data)
         return data
 
@@ -104,7 +104,7 @@ def encode(picture: Picture) -> bytes:
         except (OSError, ValueError) as error:
             raise MediaError(f"The {picture.mode} image cannot be sent ({error}). Send a whole RGB one.") from None
     elif _is_array(picture):
-        np.save(file, np.ascontiguousarray(_frame(picture)))
+        np.save(file, packed(_frame(picture)))
     else:
         with ExitStack() as stack:
             source = opened(cast(File, picture), stack)
@@ -124,9 +124,16 @@ class Upload:
 
     @classmethod
     def of(cls, source: Source, sampling: Sampling, stack: ExitStack) -> "Upload":
+        cap = None if sampling.frame_indices else sampling.frame_cap
         if isinstance(source, _FILES):
             file = opened(cast(File, source), stack)
-            return cls("frames" if is_npy(file) else "video", [file])
+            if not is_npy(file):
+                return cls("video", [file])
+            array = ArrayFile(file, _NO_LIMITS)
+            if cap is None or array.count <= cap:
+                return cls("frames", [file])
+            kept = thin(range(array.count), cap)
+            return cls("frames", [_Npy(list(array.read(kept)))], kept, array.count)
         pictures: list[Any]
         if isinstance(source, Image.Image):
             pictures = [source]
@@ -134,7 +141,7 @@ class Upload:
             pictures = list(source if isinstance(source, Sequence) else _frames(source))
         if not pictures:
             raise MediaError("The list is empty. Send at least one frame.", "empty")
-        kept = thin(range(len(pictures)), None if sampling.frame_indices else sampling.frame_cap)
+        kept = thin(range(len(pictures)), cap)
         if not all(map(_is_array, pictures)):
             return cls("frames", [encode(pictures[index]) for index in kept], kept, len(pictures))
         frames = list(map(_frame, pictures))
