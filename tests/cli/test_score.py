@@ -139,6 +139,7 @@ def test_the_plot_has_the_frames_above_the_curves(score):
         (["--model", "goal"], "needs a goal"),
         (["--model", "nope"], "Choose from tiny"),
         (["--model", "goal", "--goal", "1.npy", "--judge-by", "success"], "no success output"),
+        (["--task", TASK, "--goal", "1.npy"], "does not read a goal"),
         (["--fps", "-1"], "fps"),
         (["--csv", "0.npy"], "would replace"),
         (["--csv", "rollout.mp4"], "would replace"),
@@ -151,6 +152,17 @@ def test_the_plot_has_the_frames_above_the_curves(score):
 def test_a_mistake_is_named_before_any_scoring(score, arguments, cause):
     done = score("0.npy", *arguments, status=1)
     assert cause in done.stderr and not done.stdout
+
+
+def test_paths_that_all_miss_are_named_before_a_model_loads(tmp_path):
+    listed = manifest(tmp_path / "m.csv", [["video", "task"], ["a.mp4", TASK], ["b.mp4", TASK]])
+    done = CliRunner().invoke(main, ["score", str(listed), "--config", "absent.yaml"], env={"HEADWAY_URL": None})
+    assert done.exit_code == 1 and "a.mp4', nor any of the other 1" in done.stderr
+
+
+def test_a_rollout_that_is_listed_twice_is_pointed_out(score, tmp_path):
+    assert "0.npy' is listed more than once" in score("0.npy", "1.npy", tmp_path / "0.npy", "--task", TASK).stderr
+    assert not score("0.npy", "1.npy", "--task", TASK).stderr
 
 
 def test_an_output_that_cannot_be_written_loses_no_other(score, tmp_path):

@@ -65,6 +65,7 @@ def test_each_form_gives_the_same_rollouts(score, tmp_path, content):
         (CLEAN.replace("task", "task,Task"), "more than one column"),
         (CLEAN.replace("task", "instruction"), "'instruction'"),
         (CLEAN.replace("clips/a.npy", ""), "line 2 names no video"),
+        (CLEAN.replace("b é.npy", "b.npy\0"), "line 3 holds a NUL"),
         ("video,task\n", "lists no videos"),
         ("", "no column named 'video'"),
     ],

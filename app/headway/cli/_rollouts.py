@@ -96,6 +96,8 @@ def _manifest(manifest: Path, task: str | None, goal: Path | None) -> Iterator[R
             raise ConfigError(f"{where} has more cells than there are columns. Put a task with a comma in quotes.")
         if any(_names_a_rollout(part) for name in COLUMNS for part in re.findall(r"\n([^,;\t]*)", row.get(name, ""))):
             raise ConfigError(f"{where}: a cell runs over several rows. Look above for a quote that is never closed.")
+        if any("\0" in row.get(name, "") for name in COLUMNS):
+            raise ConfigError(f"{where} holds a NUL character. Remove it, or save the file as 'CSV UTF-8'.")
         if not row.get("video"):
             raise ConfigError(f"{where} names no video. Fill in the cell, or delete the row.")
         own = row.get("task", "").replace("\N{NO-BREAK SPACE}", " ")  # It looks like a space, but not to a model.

@@ -72,6 +72,11 @@ class Evaluation:
                 raise ConfigError(
                     f"Model '{model.name}' needs a {need}. Give --{need}, or a manifest with that column."
                 )
+        if "goal" not in model.needs and any(rollout.goal for rollout in rollouts):
+            raise ConfigError(
+                f"Model '{model.name}' does not read a goal image. Leave out --goal and the manifest's goal column, or "
+                "choose another --model."
+            )
         if signal == "success" and not model.has_success:
             raise ConfigError(f"Model '{model.name}' has no success output. Use --judge-by progress.")
         self.model, self.options, self.threshold = model, options, threshold

@@ -1,6 +1,8 @@
 """headway score."""
 
 import asyncio
+import os
+from collections import Counter
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -38,6 +40,19 @@ def _sampling_options(command: Command) -> Command:
         default = "" if field.default is None else f" Default: {field.default}."
         click.option(f"--{name.replace('_', '-')}", metavar="VALUE", help=f"{field.description}{default}")(command)
     return command
+
+
+def _check_inputs(rollouts: list[Rollout]) -> None:
+    """Find now what would otherwise show only once a model has loaded, or not at all."""
+    if not any(os.path.exists(rollout.video) for rollout in rollouts):
+        others = f", nor any of the other {len(rollouts) - 1:,} rollouts" if len(rollouts) > 1 else ""
+        raise ConfigError(
+            f"Cannot find {str(rollouts[0].video)!r}{others}. A manifest's paths are relative to its own folder."
+        )
+    counts = Counter((os.path.realpath(each.video), each.task, each.goal) for each in rollouts)
+    if repeats := len(rollouts) - len(counts):
+        (video, _, _), _ = counts.most_common(1)[0]
+        click.echo(f"Warning: {video!r} is listed more than once. Repeats ({repeats:,}) count in the rate.", err=True)
 
 
 def _check_outputs(outputs: list[Path], paths: tuple[Path, ...], rollouts: list[Rollout]) -> None:
@@ -143,6 +158,7 @@ def score(
     options: dict[str, Any] = parse(ProgressOptions, given).model_dump(exclude_unset=True)
     rollouts = find_rollouts(paths, task, goal)
     _check_outputs([path for path in (json, csv, plot) if path], paths, rollouts)
+    _check_inputs(rollouts)
     if plot:
         _check_plot(plot, len(rollouts))
 
