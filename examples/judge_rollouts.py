@@ -9,7 +9,7 @@ import argparse
 import asyncio
 from pathlib import Path
 
-from headway import AsyncClient, Progress, RequestError
+from headway import AsyncClient, HeadwayError, Progress, RequestError
 
 IN_FLIGHT = 8  # The server batches requests that arrive together.
 
@@ -41,8 +41,11 @@ async def main() -> None:
     if not videos:
         parser.error(f"{args.folder} holds no .mp4 files")
 
-    async with AsyncClient(args.url) as client:
-        results = await score_all(client, videos, args.task, args.model)
+    try:
+        async with AsyncClient(args.url) as client:
+            results = await score_all(client, videos, args.task, args.model)
+    except HeadwayError as error:
+        raise SystemExit(f"Error: {error}") from None
 
     verdicts = []
     for video, result in sorted(results.items(), key=lambda item: -item[1].progress[-1]):

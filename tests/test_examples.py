@@ -14,6 +14,8 @@ from PIL import Image
 
 from headway import Client
 from headway.config.models import ASSETS
+from tests.media.cards import draw_card, read_card
+from tests.media.videos import encode
 from tests.support.clips import noise
 
 EXAMPLES, TASK = Path(__file__).parent.parent / "examples", "open the drawer"
@@ -66,6 +68,19 @@ def test_live_monitor_stops_when_it_should(example, tmp_path, order, status, rea
     flags = "--model", "goal", "--goal", tmp_path / "goal.png", "--threshold", 0.99, "--patience", 3
     code, lines = example("live_monitor.py", video, *flags)
     assert (code, lines[-1], len(lines) - 1) == (status, f"stop: {reason}", seen)
+
+
+def test_live_monitor_names_a_mistake_in_one_line(example, tmp_path):
+    assert "needs a task" in example("live_monitor.py", ASSETS / "example.mp4")[0]
+    assert "No such file" in example("live_monitor.py", tmp_path / "absent.mp4", "--task", TASK)[0]
+
+
+def test_live_monitor_plays_a_recording_upright_and_a_bare_stream_at_its_rate(tmp_path):
+    camera = runpy.run_path(str(EXAMPLES / "live_monitor.py"))["camera"]
+    turned = encode([np.rot90(draw_card(7), -1).copy()], prepare=lambda stream: stream.set_display_rotation(90))
+    for video, shown in (turned, [7]), (encode(21, "h264"), [0, 10, 20]):
+        (tmp_path / "video").write_bytes(video)
+        assert list(map(read_card, camera(str(tmp_path / "video"), 3))) == shown
 
 
 class Slides(gym.Env):
