@@ -22,6 +22,7 @@ from headway.engine.served import Served
 from headway.engine.worker import Lane
 from headway.errors import ConfigError, HeadwayError, HubUnreachable, ScoringError
 from headway.kernels.torch_ops import TorchOps
+from headway.media.cores import cores
 from headway.models.loading import Model, Report, device_bytes, load
 
 if TYPE_CHECKING:
@@ -47,6 +48,8 @@ def _fails(*models: Served) -> Iterator[None]:
 
 
 def backend(device: torch.device) -> tuple[TorchOps, "Cuda | None"]:
+    # Torch counts the host's cores, and threads past a container's quota only wait for each other.
+    torch.set_num_threads(cores(torch.get_num_threads()))
     if device.type == "cpu":
         return TorchOps(), None
     if (device.index or 0) >= torch.cuda.device_count():

@@ -1,4 +1,4 @@
-"""How many cores to decode on."""
+"""How many cores this process may use."""
 
 import math
 import os
@@ -10,9 +10,9 @@ CEILING = 16
 CPU_MAX = Path("/sys/fs/cgroup/cpu.max")
 
 
-def cores() -> int:
+def cores(most: int = CEILING) -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with suppress(OSError, ValueError):  # With no limit, the quota is "max".
         quota, period = map(int, CPU_MAX.read_text().split())
         count = min(count, math.ceil(quota / period))
-    return min(count, CEILING)
+    return min(count, most)
