@@ -109,8 +109,11 @@ class Family(ABC):
         raise RequestError("This model's family cannot compare rollouts. Use a robometer model.", "not_supported")
 
     @abstractmethod
-    def reference(self, weights: Mapping[str, Weight], device: torch.device, dtype: torch.dtype) -> Reference:
-        """`golden` on transformers' own model, over the same tensors."""
+    def reference(self, weights: Mapping[str, Weight], device: torch.device) -> Reference:
+        """`golden` on transformers' own model, over the same tensors.
+
+        It computes in float32, since in bfloat16 its own rounding would count against the engine.
+        """
 
 
 def understood(kind: type[M], fields: Any, file: str) -> M:

@@ -43,8 +43,7 @@ class Model:
         return device_bytes([self])
 
     def reference(self) -> Reference:
-        """Always in float32: in bfloat16 its own rounding would count against the engine."""
-        return self.family.reference(self.weights, self.device, torch.float32)
+        return self.family.reference(self.weights, self.device)
 
 
 def device_bytes(models: Iterable[Model]) -> int:

@@ -71,10 +71,10 @@ class Goal(Family):
         behind, ahead, span = distances.T
         return Scores(np.clip(0.5 + (behind - ahead) / (2 * span), 0, 1), None, distances)
 
-    def reference(self, weights: Mapping[str, Weight], device: torch.device, dtype: torch.dtype) -> Reference:
+    def reference(self, weights: Mapping[str, Weight], device: torch.device) -> Reference:
         from headway.models.reference.dinov2 import ReferenceDinov2
 
-        model = ReferenceDinov2(self.config.model_dump(), weights, device, dtype)
+        model = ReferenceDinov2(self.config.model_dump(), weights, device)
 
         def series(query: Query, clip: Clip) -> Scores:
             assert query.goal is not None

@@ -94,13 +94,13 @@ class QwenVideoFamily(QwenFamily):
         return chosen - best - (torch.stack(odds).sum(0) / UNIT).log(), likeliest
 
     def _reference_log_probabilities(
-        self, weights: Mapping[str, Weight], device: torch.device, dtype: torch.dtype, prompts: Sequence[Prompt]
+        self, weights: Mapping[str, Weight], device: torch.device, prompts: Sequence[Prompt]
     ) -> Tensor:
         """[prompts, vocabulary], on the host."""
         from headway.models.reference.qwen3_vl import ReferenceQwen3VL
         from headway.models.reference.shells import under
 
-        model = ReferenceQwen3VL(self.config.model_dump(), under("model.", weights), device, dtype)
+        model = ReferenceQwen3VL(self.config.model_dump(), under("model.", weights), device)
         hidden = torch.cat([model.hidden([prompt]) for prompt in prompts])
-        logits = [F.linear(hidden, rows.to(dtype)) for rows in decoded(weights[HEAD]).split(HEAD_ROWS)]
-        return torch.cat(logits, 1).float().log_softmax(1).cpu()
+        logits = [F.linear(hidden, rows.float()) for rows in decoded(weights[HEAD]).split(HEAD_ROWS)]
+        return torch.cat(logits, 1).log_softmax(1).cpu()

@@ -126,20 +126,20 @@ class Robometer(QwenFamily):
         (readouts,) = await run([prompt])
         return float(_sigmoid(readouts[-1])[BINS + 1])
 
-    def reference(self, weights: Mapping[str, Weight], device: torch.device, dtype: torch.dtype) -> Reference:
+    def reference(self, weights: Mapping[str, Weight], device: torch.device) -> Reference:
         from headway.models.reference.qwen3_vl import ReferenceQwen3VL
         from headway.models.reference.shells import fill, under
 
-        model = ReferenceQwen3VL(self.config.model_dump(), under("model.", weights), device, dtype)
+        model = ReferenceQwen3VL(self.config.model_dump(), under("model.", weights), device)
         with torch.device("meta"):
             heads = _heads(self.config.text_config.hidden_size)
         for name, head in heads.items():
-            fill(head, under(f"{name}.", weights), device, dtype)
+            fill(head, under(f"{name}.", weights), device)
 
         @torch.no_grad()
         def series(query: Query, clip: Clip) -> Scores:
             hidden = model.hidden(self.prompts(query, clip))
-            progress, success, preference = (head(hidden).float().cpu() for head in heads.values())
+            progress, success, preference = (head(hidden).cpu() for head in heads.values())
             return Scores(
                 (progress.softmax(1) @ torch.linspace(0, 1, BINS)).numpy(),
                 success[:, 0].sigmoid().numpy(),

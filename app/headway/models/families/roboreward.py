@@ -125,9 +125,9 @@ class RoboReward(QwenVideoFamily):
         """The odds of the five digits. A written score would hide a small fault, and could flip on a near tie."""
         return _expected(np.concatenate(await run(self.prompts(query, clip)))[:, :-1])
 
-    def reference(self, weights: Mapping[str, Weight], device: torch.device, dtype: torch.dtype) -> Reference:
+    def reference(self, weights: Mapping[str, Weight], device: torch.device) -> Reference:
         def golden(query: Query, clip: Clip) -> Scores:
-            found = self._reference_log_probabilities(weights, device, dtype, self.prompts(query, clip))
+            found = self._reference_log_probabilities(weights, device, self.prompts(query, clip))
             return _expected(found[:, self.digits].numpy())
 
         return golden

@@ -69,9 +69,9 @@ class TopReward(QwenVideoFamily):
     async def finals(self, run: Run, query: Query, clips: Sequence[Clip]) -> Scores:
         return _scores(np.concatenate(await run([self._prompt(query, clip) for clip in clips])))
 
-    def reference(self, weights: Mapping[str, Weight], device: torch.device, dtype: torch.dtype) -> Reference:
+    def reference(self, weights: Mapping[str, Weight], device: torch.device) -> Reference:
         def series(query: Query, clip: Clip) -> Scores:
-            found = self._reference_log_probabilities(weights, device, dtype, self.prompts(query, clip))[:, self._true]
+            found = self._reference_log_probabilities(weights, device, self.prompts(query, clip))[:, self._true]
             return Scores(found.exp().numpy(), None, found[:, None].numpy())
 
         return series

@@ -24,21 +24,19 @@ ALIASES = {
 
 
 class ReferenceDinov2:
-    def __init__(
-        self, config: Mapping[str, Any], weights: Mapping[str, Weight], device: torch.device, dtype: torch.dtype
-    ) -> None:
-        self.device, self.dtype = device, dtype
+    def __init__(self, config: Mapping[str, Any], weights: Mapping[str, Weight], device: torch.device) -> None:
+        self.device = device
         with torch.device("meta"):
             self.model = Dinov2Model._from_config(
                 Dinov2Config(**config, use_mask_token=False), attn_implementation="sdpa"
             )
         aliased = {name.replace(old, new): x for old, new in ALIASES.items() for name, x in weights.items()}
-        fill(self.model, aliased, device, dtype)
+        fill(self.model, aliased, device)
 
     @torch.no_grad()
     def features(self, frames: Sequence[NDArray[np.uint8]]) -> Tensor:
         """[frames, patches, width] in float32, on the host."""
         pixels = (np.stack(frames) / 255 - IMAGENET_DEFAULT_MEAN) / IMAGENET_DEFAULT_STD
         with sdpa_kernel(SDPBackend.MATH):
-            states = self.model(torch.from_numpy(pixels).permute(0, 3, 1, 2).to(self.device, self.dtype))
-        return states.last_hidden_state[:, 1:].float().cpu()
+            states = self.model(torch.from_numpy(pixels).permute(0, 3, 1, 2).to(self.device, torch.float32))
+        return states.last_hidden_state[:, 1:].cpu()

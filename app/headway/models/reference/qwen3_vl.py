@@ -27,7 +27,11 @@ class _HostLookup(nn.Module):
 
 class ReferenceQwen3VL:
     def __init__(
-        self, config: Mapping[str, Any], weights: Mapping[str, Weight], device: torch.device, dtype: torch.dtype
+        self,
+        config: Mapping[str, Any],
+        weights: Mapping[str, Weight],
+        device: torch.device,
+        dtype: torch.dtype = torch.float32,
     ) -> None:
         text, vision = dict(config["text_config"]), dict(config["vision_config"])
         del vision["rope_parameters"]

@@ -68,7 +68,9 @@ def under(prefix: str, weights: Mapping[str, Weight]) -> dict[str, Weight]:
     return {name.removeprefix(prefix): weight for name, weight in weights.items() if name.startswith(prefix)}
 
 
-def fill(model: nn.Module, weights: Mapping[str, Weight], device: torch.device, dtype: torch.dtype) -> None:
+def fill(
+    model: nn.Module, weights: Mapping[str, Weight], device: torch.device, dtype: torch.dtype = torch.float32
+) -> None:
     """Give `model` each of its parameters. One that is stored in another type is converted at each use."""
     if missing := [name for name, _ in model.named_parameters() if name not in weights]:
         raise CheckpointError(f"This version of transformers wants a tensor that Headway lacks: {missing[0]}.")
