@@ -72,7 +72,7 @@ def test_without_a_gpu_the_pod_is_never_ready_and_nothing_else_is_served(gpuless
     statuses = {kind: gpuless.http.get(path).status_code for kind, path in probes.items()}
     assert statuses == {"startup": 503, "readiness": 503, "liveness": 200}
     gpuless.http.headers["Authorization"] = "Bearer key"
-    assert "There is no cuda" in problem(gpuless.post(noise(2), task="stack the cups"), 503)
+    assert "there is no cuda" in problem(gpuless.post(noise(2), task="stack the cups"), 503)
 
 
 @pytest.mark.parametrize("overlay", ["base", "cpu"])

@@ -10,7 +10,8 @@ import numpy as np
 
 from headway.config.models import read_models
 from headway.config.settings import EngineSettings
-from headway.engine.service import Engine, present
+from headway.engine.devices import present
+from headway.engine.service import Engine
 from headway.errors import UnknownModel
 from headway.media.arrays import is_npy
 from headway.media.frames import Pixels

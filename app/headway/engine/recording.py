@@ -10,8 +10,9 @@ import numpy as np
 
 from headway.config.models import ModelSpec
 from headway.config.settings import EngineSettings, MediaLimits
+from headway.engine.devices import present
 from headway.engine.golden import Case, Golden, StoredClip, default_case
-from headway.engine.service import Engine, present
+from headway.engine.service import Engine
 from headway.errors import ConfigError, HeadwayError
 from headway.media.decoders import Decoders
 from headway.media.resize import resize

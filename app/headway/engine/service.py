@@ -1,7 +1,6 @@
 """The engine as every interface uses it."""
 
 import asyncio
-import logging
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -12,40 +11,16 @@ import torch
 
 from headway.config.models import ModelSpec
 from headway.config.settings import EngineSettings
+from headway.engine.devices import device_of, present
 from headway.engine.scoring import Reader, Session
 from headway.engine.served import Served
 from headway.engine.startup import bring_up
 from headway.engine.worker import Worker
-from headway.errors import ConfigError, Overloaded, UnknownModel
+from headway.errors import Overloaded, UnknownModel
 from headway.media.decoders import Decoders
 from headway.media.frames import Pixels
 from headway.media.stills import read_array, read_frames, read_still
-from headway.models.families import FAMILIES
 from headway.schema import Health, ModelList, Options, Sampling
-
-log = logging.getLogger(__name__)
-
-
-def _device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    return torch.device("cuda:0" if name == "cuda" else name)
-
-
-def present(specs: Mapping[str, ModelSpec]) -> dict[str, ModelSpec]:
-    """The models that are not skipped on this machine."""
-    kept = {}
-    for name, spec in specs.items():
-        if spec.family not in FAMILIES:
-            raise ConfigError(f"models.{name}.family: there is no '{spec.family}'. Choose from {', '.join(FAMILIES)}.")
-        device = _device(spec.device)
-        if spec.optional and device.type == "cuda" and device.index >= torch.cuda.device_count():
-            log.info("%s: skipped, since there is no %s here", name, spec.device)
-        else:
-            kept[name] = spec
-    if not kept:
-        raise ConfigError("Every model was skipped, since its device is absent. There is nothing to serve.")
-    return kept
 
 
 class Engine:
@@ -62,7 +37,7 @@ class Engine:
 
     async def __aenter__(self) -> Self:
         for name, spec in self._specs.items():
-            device = _device(spec.device)
+            device = device_of(spec)
             worker = self._workers.setdefault(device, Worker(str(device), self.settings.max_step_seconds))
             self.models[name] = Served(name, spec, device, worker)
         for device, worker in self._workers.items():

@@ -15,6 +15,7 @@ from headway.checkpoint.shelf import Shelf
 from headway.config.settings import EngineSettings
 from headway.engine import invariance, memory
 from headway.engine.check import Check
+from headway.engine.devices import unusable
 from headway.engine.golden import default_case
 from headway.engine.runner import Runner
 from headway.engine.scheduler import Scheduler
@@ -52,13 +53,8 @@ def backend(device: torch.device) -> tuple[TorchOps, "Cuda | None"]:
     torch.set_num_threads(cores(torch.get_num_threads()))
     if device.type == "cpu":
         return TorchOps(), None
-    if (device.index or 0) >= torch.cuda.device_count():
-        raise ConfigError(f"There is no {device} here. Change `device`, or set `optional: true` to skip the model.")
-    if torch.cuda.get_device_capability(device) < (8, 0):
-        raise ConfigError(
-            f"{torch.cuda.get_device_name(device)} has no bfloat16: Headway needs compute capability 8.0 "
-            "(RTX 30, A100, Jetson Orin) or later. Use another GPU, or `device: cpu`."
-        )
+    if reason := unusable(device):
+        raise ConfigError(f"It cannot run, since {reason}. Change `device`, or set `optional: true` to skip the model.")
     from headway.engine.cuda import Cuda
     from headway.kernels.triton_ops import TritonOps
 
