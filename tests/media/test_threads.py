@@ -12,8 +12,13 @@ import numpy as np
 from headway.config.settings import MediaLimits
 from headway.errors import MediaError
 from headway.media.arrays import ArrayFile
+from headway.media.frames import Frame
 from headway.media.pipeline import Pipeline
-from headway.media.resize import FixedSizing
+from headway.media.resize import FixedSizing, resize
+from headway.media.stills import read_array
+from headway.schema import ProgressOptions
+from tests.media.cards import draw_card, read_cards
+from tests.media.videos import encode, read
 from tests.support.server import until
 
 
@@ -42,7 +47,7 @@ def test_a_bad_picture_among_many_is_named_and_leaves_no_frame_behind():
         def __init__(self, pixels):
             kept.add(self)
 
-    pictures = ((at, partial(np.zeros, (8 + (at in (20, 21)), 8, 3), np.uint8)) for at in range(40))
+    pictures = ((at, partial(np.zeros, (400 + (at in (20, 21)), 400, 3), np.uint8)) for at in range(40))
     gc.disable()
     try:
         try:
@@ -52,4 +57,11 @@ def test_a_bad_picture_among_many_is_named_and_leaves_no_frame_behind():
         until(lambda: not kept)
     finally:
         gc.enable()
-    assert detail.startswith("Frame 20 is 9x8")
+    assert detail.startswith("Frame 20 is 401x400")
+
+
+def test_large_frames_come_back_in_order_with_the_pixels_of_one_thread():
+    cards, size = [draw_card(number, (360, 600)) for number in range(12)], (96, 160)
+    expected = [Frame.of(resize(card, size)) for card in cards]
+    assert read_array(np.stack(cards), ProgressOptions(), FixedSizing(*size), MediaLimits()).frames == expected
+    assert read_cards(read(encode(cards, preset="ultrafast"), FixedSizing(*size), fps=0)) == list(range(12))

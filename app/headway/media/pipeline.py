@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain
+from itertools import chain, starmap
 from typing import Generic, TypeVar
 
 from headway.media.cores import cores
@@ -18,6 +18,8 @@ _THREADS = ThreadPoolExecutor(cores(), "headway-resize")
 """For all clips together, which bounds the pictures being decoded."""
 _AHEAD_PIXELS = 4 * 3840 * 2160
 """What one clip may have in hand at its source size."""
+_SMALL_PIXELS = 320 * 320
+"""A smaller frame is finished in about the time that it takes to hand it to a thread and back."""
 
 
 class Pipeline(Generic[T]):
@@ -44,7 +46,11 @@ class Pipeline(Generic[T]):
         return index, self._finish(resize(pixels, self.size, threads=1))
 
     def __iter__(self) -> Iterator[tuple[int, T]]:
-        ahead = min(2 * cores(), _AHEAD_PIXELS // (self.source_size[0] * self.source_size[1]))
+        area = self.source_size[0] * self.source_size[1]
+        if area < _SMALL_PIXELS:
+            yield from starmap(self._one, self._pictures)
+            return
+        ahead = min(2 * cores(), _AHEAD_PIXELS // area)
         pending = deque[Future[tuple[int, T]]]()
         try:
             for picture in self._pictures:
