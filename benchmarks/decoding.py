@@ -1,35 +1,176 @@
-"""Sampling a video, against decoding all of it."""
+"""Bytes to resized and named frames, as the server does it, against the libraries alone.
 
-from collections.abc import Iterator
+`bare` is PyAV decoding the chosen frames to RGB in this process, `numpy.load`, or Pillow opening the images. `floor`
+adds Pillow's resize, which the authors' numbers need, and the SHA-256 by which the caches know a frame. Both are told
+which frames to take, and check nothing.
+"""
+
+import asyncio
+import hashlib
+import io
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import closing
+from fractions import Fraction
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import av
+import numpy as np
+from PIL import Image
 
 from benchmarks import inputs
 from benchmarks.measure import HEADWAY, Bench, Row
 from headway.config.settings import MediaLimits
-from headway.media.resize import GridSizing
+from headway.media.clip import Clip
+from headway.media.decoders import Decoders
+from headway.media.frames import Frame, Pixels, Size, size_of
+from headway.media.resize import GridSizing, resize
+from headway.media.stills import read_frames, read_still
 from headway.media.video import sample_video
 from headway.schema import ProgressOptions
 
+LIMITS, DEFAULT, DENSE = MediaLimits(), ProgressOptions(), ProgressOptions(mode="prefix")
+SIZING, FPS = GridSizing(32, DEFAULT.max_pixels), 30
+LONG_SECONDS = 0.25
+H264 = "libx264", {"preset": "veryfast", "x264-params": "scenecut=0"}
+HEVC = "libx265", {"preset": "ultrafast", "x265-params": "scenecut=0:log-level=none"}
+AV1 = "libsvtav1", {"preset": "12", "crf": "30"}
+LEROBOT = "libsvtav1", {**AV1[1], "g": "2"}
 
-def decode_all(path: Path) -> None:
-    """With all cores, and without converting any frame to RGB."""
-    with av.open(path) as file:
-        file.streams.video[0].thread_type = "AUTO"
-        for _ in file.decode(video=0):
-            pass
+
+class Case(NamedTuple):
+    own: Callable[[], Awaitable[object]]
+    bare: Callable[[], Iterator[Pixels]]
 
 
-def sample(options: ProgressOptions, path: Path) -> None:
+def sample(options: ProgressOptions, path: Path) -> Clip:
     with path.open("rb") as file:
-        sample_video(file, options, GridSizing(32, options.max_pixels), MediaLimits(), lambda index, pixels: None)
+        return sample_video(file, options, GridSizing(32, options.max_pixels), LIMITS, lambda index, pixels: None)
+
+
+def _pan(count: int, size: Size) -> Iterator[Pixels]:
+    height, width = size
+    coarse = Image.fromarray(inputs.pixels(1, (height // 16, (width + 2 * count) // 16))[0])
+    scene = np.asarray(coarse.resize((width + 2 * count, height), Image.Resampling.BICUBIC))
+    return (scene[:, 2 * at : 2 * at + width].copy() for at in range(count))
+
+
+def _write_video(path: Path, codec: tuple[str, dict[str, str]], size: Size, count: int, laps: int) -> None:
+    """`count` frames that start on a keyframe, stored `laps` times over, which takes no longer to encode."""
+    with av.open(path, "w") as file:
+        stream = file.add_stream(codec[0], FPS, {"g": str(count), **codec[1]})
+        assert isinstance(stream, av.VideoStream)
+        (stream.height, stream.width), stream.pix_fmt = size, "yuv420p"
+        frames = map(av.VideoFrame.from_ndarray, _pan(count, size))
+        lap = [*(packet for frame in frames for packet in stream.encode(frame)), *stream.encode(None)]
+        for shift in range(0, laps * count, count):
+            for packet in lap:
+                assert packet.pts is not None and packet.dts is not None
+                copy = av.Packet(bytes(packet))
+                copy.stream, copy.time_base, copy.is_keyframe = stream, Fraction(1, FPS), packet.is_keyframe
+                copy.pts, copy.dts, copy.duration = packet.pts + shift, packet.dts + shift, 1
+                file.mux(copy)
+
+
+def _bare_video(path: Path, indices: Sequence[int], keyframes_every: int) -> Iterator[Pixels]:
+    """On all cores, seeking wherever a keyframe lies between one chosen frame and the next."""
+    with av.open(path) as file:
+        stream = file.streams.video[0]
+        assert stream.time_base
+        stream.thread_type, ticks, at = "AUTO", round(1 / (FPS * stream.time_base)), 0
+        frames = file.decode(stream)
+        for index in indices:
+            if index - index % keyframes_every > at + 1:
+                file.seek(index * ticks, stream=stream)
+                frames = file.decode(stream)
+            frame, at = next(frame for frame in frames if frame.pts == index * ticks), index
+            yield np.asarray(frame.to_ndarray(format="rgb24"), np.uint8)
+
+
+def _stills(kind: str, count: int, size: Size) -> Case:
+    """A clip as one .npy or an image for each frame. A single frame is read as a stream's is."""
+    if kind == "npy":
+        files = [inputs.npy(inputs.pixels(count, size))]
+    else:
+        files = []
+        for pixels in _pan(count, size):
+            Image.fromarray(pixels).save(file := io.BytesIO(), kind, quality=90, compress_level=1)
+            files.append(file.getvalue())
+
+    def own() -> object:
+        if count > 1:
+            return read_frames(list(map(io.BytesIO, files)), DEFAULT, SIZING, LIMITS)
+        pixels = read_still(io.BytesIO(files[0]), "rgb", LIMITS)
+        return Frame.of(resize(pixels, SIZING(size_of(pixels))))
+
+    def bare() -> Iterator[Pixels]:
+        for file in map(io.BytesIO, files):
+            yield from np.load(file) if kind == "npy" else [np.asarray(Image.open(file))]
+
+    return Case(partial(asyncio.to_thread, own), bare)
+
+
+def _together(*cases: Case) -> Case:
+    return Case(
+        lambda: asyncio.gather(*(case.own() for case in cases)),
+        lambda: (pixels for case in cases for pixels in case.bare()),
+    )
+
+
+def _cases(folder: Path, decoders: Decoders) -> Iterator[tuple[str, Case]]:
+    def video(
+        codec: tuple[str, dict[str, str]], size: Size, count: int, laps: int = 1, options: ProgressOptions = DEFAULT
+    ) -> Case:
+        path = folder / f"{codec[0]}-{size[0]}-{count}-{laps}.mp4"
+        _write_video(path, codec, size, count, laps)
+
+        async def own() -> Clip:
+            with path.open("rb") as file:
+                return await decoders.read_video(file, options, SIZING)
+
+        return Case(own, partial(_bare_video, path, sample(options, path).indices, int(codec[1].get("g", count))))
+
+    yield "H.264, 3 s of 240x320", (short := video(H264, (240, 320), 90))
+    yield "H.264, 3 s of 486x646", (odd := video(H264, (486, 646), 90))
+    yield "H.264, 2 s of 4K", video(H264, (2160, 3840), 15, 4)
+    yield "H.264, ten minutes of 360x640, GOP 250", video(H264, (360, 640), 250, 72)
+    yield "HEVC, a minute of 360x640, GOP 120", video(HEVC, (360, 640), 120, 15)
+    yield "AV1, a minute of 360x640, GOP 120", video(AV1, (360, 640), 120, 15)
+    yield "AV1, ten minutes of 480x640, GOP 2", video(LEROBOT, (480, 640), 20, 900)
+    yield "AV1, a minute of 480x640 at 3 fps, GOP 2", video(LEROBOT, (480, 640), 20, 90, DENSE)
+    yield "32 clips of 3 s at once", _together(*[short] * 32)
+    yield "16 JPEGs of 720x1280", (jpegs := _stills("JPEG", 16, (720, 1280)))
+    yield "16 PNGs of 480x640", _stills("PNG", 16, (480, 640))
+    yield ".npy, 10 frames of 256x256", _stills("npy", 10, (256, 256))
+    yield ".npy, 16 frames of 480x640", (array := _stills("npy", 16, (480, 640)))
+    yield ".npy, 16 frames of 483x645", _stills("npy", 16, (483, 645))
+    yield "a stream's frame, .npy of 480x640", _stills("npy", 1, (480, 640))
+    yield "a stream's frame, JPEG of 480x640", (frame := _stills("JPEG", 1, (480, 640)))
+    yield "a stream's frame, JPEG of 1080x1920", _stills("JPEG", 1, (1080, 1920))
+    yield "a mix of 12 videos, images and arrays at once", _together(*[short, short, odd, jpegs, array, frame] * 2)
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    path = inputs.video(bench.scratch / "av1.mp4", 1800, (480, 640), fps=30, av1=True)
-    whole = bench.milliseconds(lambda: path, decode_all)
-    for name, options in {"16 frames": ProgressOptions(), "3 fps": ProgressOptions(mode="prefix")}.items():
-        own = bench.milliseconds(lambda: path, partial(sample, options))
-        yield Row(f"sampling a minute of 480x640 AV1, {name}", {HEADWAY: own, "decoding all of it": whole})
+    async def own(case: Case) -> None:
+        await case.own()
+
+    def floor(case: Case) -> None:
+        for pixels in case.bare():
+            if size_of(pixels) != (size := SIZING(size_of(pixels))):
+                pixels = np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BICUBIC))
+            hashlib.sha256(np.ascontiguousarray(pixels).data)
+
+    with closing(Decoders(LIMITS)) as decoders, asyncio.Runner() as runner:
+        ways: dict[str, Callable[[Case], object]] = {
+            HEADWAY: lambda case: runner.run(own(case)),
+            "floor": floor,
+            "bare": lambda case: sum(1 for _ in case.bare()),
+        }
+        for name, case in _cases(bench.scratch, decoders):
+            began = time.perf_counter()
+            floor(case)
+            long = time.perf_counter() - began > LONG_SECONDS
+            ways[HEADWAY](case)  # which starts as many decoder processes as it needs
+            yield Row(name, {way: bench.milliseconds(partial(Case, *case), run, long) for way, run in ways.items()})
