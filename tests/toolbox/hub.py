@@ -59,8 +59,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reply(404, x_error_code="RevisionNotFound")
         if name := path.partition(f"/resolve/{COMMIT}/")[2]:
             return self.file(hub.files[name], fault)
-        files = [{"type": "file", "path": x, "rfilename": x, "size": len(y), "oid": x} for x, y in hub.files.items()]
-        about = files if "/tree/" in path else {"id": NAME, "sha": COMMIT, "siblings": files}
+        files = [{"type": "file", "path": x, "size": len(y), "oid": x} for x, y in hub.files.items()]
+        about = files if "/tree/" in path else {"id": NAME, "sha": COMMIT}
         return self.reply(200, json.dumps(about).encode())
 
     def file(self, data, fault):

@@ -64,7 +64,10 @@ def test_a_full_disk_is_named_and_leaves_nothing(toolbox, bf16, tmp_path):
 
 def test_the_copy_stands_alone_and_loads_in_bitsandbytes(toolbox, bf16, generated, tmp_path):
     source, out = shutil.copytree(bf16, tmp_path / "source"), tmp_path / "out"
+    with (source / "config.yaml").open("a") as settings:
+        settings.write("logging: {save_best: {hub_token: hf_private}}\n")
     found = toolbox.json("quantize", source, out, *SAME_LAYERS)
+    assert yaml.safe_load((out / "config.yaml").read_text())["logging"] == {"save_best": {"hub_token": None}}
     shutil.rmtree(source)
     for folder, key in {bf16: "before", out: "after"}.items():
         wanted = score(loaded(folder, tmp_path), default_case()).progress

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from huggingface_hub import HfApi, constants, try_to_load_from_cache
+from huggingface_hub import HfApi, RepoFile, constants, try_to_load_from_cache
 
 from headway.checkpoint.bnb import STATE
 from headway.checkpoint.hub import fetching, read_range, snapshot
@@ -45,19 +45,17 @@ def outline(where: str, scratch: Path) -> Source:
     name, _, revision = where.partition("@")
     try:
         with fetching(where):
-            about = HfApi().model_info(name, revision=revision or None, files_metadata=True)
+            commit = str(HfApi().model_info(name, revision=revision or None).sha)
+            tree = HfApi().list_repo_tree(name, revision=commit)
+            files = [x for x in tree if isinstance(x, RepoFile) and "/" not in x.path]
     except CheckpointError:
         with suppress(CheckpointError):
             folder = snapshot(where, WEIGHTS_AND_CONFIG, cached_only=True)
             return Source(folder, folder.name)
         raise
     (folder := scratch / name).mkdir(parents=True)
-    sizes = {
-        folder / file.rfilename: file.size or 0
-        for file in about.siblings or ()
-        if file.rfilename in DOCUMENTS or (file.rfilename.endswith(".safetensors") and "/" not in file.rfilename)
-    }
+    sizes = {folder / x.path: x.size for x in files if x.path in DOCUMENTS or x.path.endswith(".safetensors")}
     with fetching(where), ThreadPoolExecutor(THREADS) as pool:
-        states = [x for found in pool.map(partial(_begin, name, str(about.sha)), sizes, sizes.values()) for x in found]
-        list(pool.map(lambda state: _fill(name, str(about.sha), *state), states))
-    return Source(folder, about.sha)
+        states = [x for found in pool.map(partial(_begin, name, commit), sizes, sizes.values()) for x in found]
+        list(pool.map(lambda state: _fill(name, commit, *state), states))
+    return Source(folder, commit)

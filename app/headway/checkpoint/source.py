@@ -17,10 +17,15 @@ ADAPTER_CONFIG = "adapter_config.json"
 
 
 def _from_yaml(text: bytes) -> Any:
+    """Robometer's training saves its user's Hugging Face token. It is blanked, so that no copy or reply can have it."""
     import yaml  # Reading headers does not need it.
 
+    class Loader(yaml.SafeLoader):
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+            return {key: None if key == "hub_token" else x for key, x in super().construct_mapping(node, deep).items()}
+
     try:
-        return yaml.safe_load(text)
+        return yaml.load(text, Loader)
     except yaml.YAMLError as error:
         raise ValueError(error) from None
 

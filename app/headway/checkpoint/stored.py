@@ -64,6 +64,13 @@ class File:
     def size(self) -> int:
         return self.stamp[2]
 
+    @contextmanager
+    def open(self) -> Iterator[BufferedReader]:
+        with _opened(self.path) as file:
+            yield file
+            if _stamp(file) != self.stamp:
+                raise CheckpointError(f"{self.path} changed while it was being read. Try again.")
+
 
 @dataclass(frozen=True)
 class Stored:
@@ -76,11 +83,9 @@ class Stored:
     @contextmanager
     def open(self) -> Iterator[BufferedReader]:
         """The file, at the tensor's first byte."""
-        with _opened(self.file.path) as file:
+        with self.file.open() as file:
             file.seek(self.offset)
             yield file
-            if _stamp(file) != self.file.stamp:
-                raise CheckpointError(f"{self.file.path} changed while it was being read. Try again.")
 
     def read(self, mapped: bool = False) -> torch.Tensor:
         """`mapped` reads only the pages that are used. It follows later edits of the file, so it is not for serving."""

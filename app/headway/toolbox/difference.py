@@ -1,9 +1,13 @@
 """Which tensors two checkpoints share, bit for bit."""
 
+import os
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from operator import eq
 
-from headway.checkpoint.stored import Stored
+from headway.checkpoint.stored import File, Stored
 from headway.checkpoint.weights import Entries, Entry
 
 BUFFER = 120 * 1024
@@ -37,14 +41,13 @@ def by_shape(a: Entries, b: Entries) -> tuple[Difference, list[str]]:
     return found, [name for name in both if name not in reshaped]
 
 
-def _same_bytes(a: Stored, b: Stored) -> bool:
-    if a.nbytes != b.nbytes:
-        return False
-    if a == b:  # As when two revisions in the hub's cache share a shard.
-        return True
-    with a.open() as first, b.open() as second:
-        sizes = (min(BUFFER, left) for left in range(a.nbytes, 0, -BUFFER))
-        return all(first.read(size) == second.read(size) for size in sizes)
+def _same_bytes(a: Stored, b: Stored, opened: Mapping[File, int]) -> bool:
+    def pieces(part: Stored) -> Iterator[bytes]:
+        file, end = opened[part.file], part.offset + part.nbytes
+        return (os.pread(file, min(BUFFER, end - at), at) for at in range(part.offset, end, BUFFER))
+
+    # Two revisions in the hub's cache share the shards that did not change.
+    return a == b or (a.nbytes == b.nbytes and all(map(eq, pieces(a), pieces(b))))
 
 
 def _alike(a: Entry, b: Entry) -> bool:
@@ -52,16 +55,20 @@ def _alike(a: Entry, b: Entry) -> bool:
     return (a.format, a.variant, a.parts.keys()) == (b.format, b.variant, b.parts.keys()) and not (a.base or b.base)
 
 
-def identical(a: Entry, b: Entry) -> bool:
-    return _alike(a, b) and all(_same_bytes(part, b.parts[suffix]) for suffix, part in a.parts.items())
+def _identical(pairs: list[tuple[Entry, Entry]]) -> list[bool]:
+    def same(a: Entry, b: Entry) -> bool:
+        return _alike(a, b) and all(_same_bytes(part, b.parts[suffix], opened) for suffix, part in a.parts.items())
+
+    files = {part.file for pair in pairs for entry in pair for part in entry.parts.values()}
+    with ExitStack() as stack, ThreadPoolExecutor(4) as pool:
+        opened = {file: stack.enter_context(file.open()).fileno() for file in files}
+        return list(pool.map(lambda pair: same(*pair), pairs))
 
 
 def difference(a: Entries, b: Entries) -> Difference:
     """Only tensors that are stored in different ways are decoded, and only up to their first unequal value."""
     found, names = by_shape(a, b)
-    with ThreadPoolExecutor(4) as pool:
-        verdicts = list(pool.map(lambda name: identical(a[name], b[name]), names))
-    for name, same in zip(names, verdicts, strict=True):
+    for name, same in zip(names, _identical([(a[name], b[name]) for name in names]), strict=True):
         if same:
             found.identical.append(name)
         elif _alike(a[name], b[name]):
