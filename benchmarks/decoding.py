@@ -136,6 +136,7 @@ def _cases(folder: Path, decoders: Decoders) -> Iterator[tuple[str, Case]]:
     yield "H.264, 3 s of 486x646", (odd := video(H264, (486, 646), 90))
     yield "H.264, 2 s of 4K", video(H264, (2160, 3840), 15, 4)
     yield "H.264, ten minutes of 360x640, GOP 250", video(H264, (360, 640), 250, 72)
+    yield "H.264, ten minutes of 360x640, GOP 10", video(H264, (360, 640), 10, 1800)
     yield "HEVC, a minute of 360x640, GOP 120", video(HEVC, (360, 640), 120, 15)
     yield "AV1, a minute of 360x640, GOP 120", video(AV1, (360, 640), 120, 15)
     yield "AV1, ten minutes of 480x640, GOP 2", video(LEROBOT, (480, 640), 20, 900)
