@@ -3,6 +3,7 @@
 import json
 import subprocess
 import tempfile
+import time
 from contextlib import contextmanager, suppress
 from ipaddress import ip_address
 
@@ -46,7 +47,7 @@ def working(process):
 
 @pytest.mark.parametrize("kill", [False, True])
 def test_two_ray_workers_write_the_same_rows(kill, generated, server, tmp_path):
-    root = write_dataset(tmp_path / "dataset", 60, 30, (64, 96))
+    root = write_dataset(tmp_path / "dataset", 120, 30, (64, 96))
     write_models(tmp_path, {"tiny": {"source": generated()}})
     with on_ray(tmp_path, root, "--workers", "2") as process:
         assert any("frames/s" in line and len(working(process)) == 2 for line in process.stderr)
@@ -60,6 +61,31 @@ def test_two_ray_workers_write_the_same_rows(kill, generated, server, tmp_path):
         assert process.returncode == 0 and json.loads(report)["complete"], rest
     assert run(root, "--url", server.url, "--output", tmp_path / "plain.parquet").exit_code == 0
     Table.read(tmp_path / "labels.parquet").assert_same(Table.read(tmp_path / "plain.parquet"))
+
+
+def test_a_worker_that_keeps_dying_ends_the_run(generated, tmp_path):
+    root = write_dataset(tmp_path / "dataset", 1, 20_000, (64, 96), period=20)
+    write_models(tmp_path, {"tiny": {"source": generated()}})
+    killed = set()
+    with on_ray(tmp_path, root) as process:
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                for worker in set(working(process)) - killed:
+                    if worker.name().startswith("ray::"):  # An orphaned decoder has another parent.
+                        killed.add(worker)
+                        worker.kill()
+            time.sleep(0.1)
+        said = process.stderr.read()
+    assert (process.returncode, len(killed)) == (1, 4), said
+    assert "died 4 times" in said and "Traceback" not in said and "Warning" not in said
+
+
+def test_ray_gives_up_after_the_timeout(generated, tmp_path):
+    root = write_dataset(tmp_path / "dataset", 1, 20_000, (64, 96), period=20)
+    write_models(tmp_path, {"tiny": {"source": generated()}})
+    with on_ray(tmp_path, root, "--timeout", "2") as process:
+        said = process.stderr.read()
+        assert process.wait() == 1 and "raise --timeout" in said and "Traceback" not in said, said
 
 
 def test_ray_refuses_other_weights_though_nothing_is_left(three, label, generated, tmp_path):

@@ -8,16 +8,19 @@ import secrets
 import sys
 import threading
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager, redirect_stdout
 from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 from headway.config.models import own_file
 from headway.config.settings import EngineSettings
-from headway.datasets.episodes import Episode
-from headway.datasets.labeller import Event, Recipe, open_labeller
+from headway.datasets.episodes import Broken, Episode, Labels
+from headway.datasets.labeller import Event, Labeller, Recipe, open_labeller
 from headway.datasets.location import Location
 from headway.datasets.pacing import Backend
 from headway.errors import ConfigError, HeadwayError, Unavailable
@@ -25,35 +28,51 @@ from headway.errors import ConfigError, HeadwayError, Unavailable
 LOCAL = "local"
 RETRIES = 3
 """Of an episode. By default Ray would retry one that kills its worker for ever."""
+TASK_STEPS = 256
+"""About a second of a GPU. Ray takes up to a tenth of that to hand a worker its next task."""
 
 
 class _Worker:
     """One engine, on an event loop of its own so that Ray's threads can share it. Rows hold pickles."""
 
-    def __init__(self, backend: Backend, location: Location, recipe: Recipe) -> None:
+    def __init__(self, backend: Backend, location: Location, recipe: Recipe, jobs: int) -> None:
         settings = EngineSettings(**backend.settings.model_dump(exclude_unset=True))  # With this node's defaults.
-        self._location, self._recipe = location, recipe
+        self._location, self._recipe, self._jobs = location, recipe, asyncio.Semaphore(jobs)
         self._loop, self._stack = asyncio.new_event_loop(), AsyncExitStack()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         opening = self._stack.enter_async_context(open_labeller(replace(backend, settings=settings), recipe))
         self._labeller = asyncio.run_coroutine_threadsafe(opening, self._loop)
 
-    def _events(self, episode: Episode | None) -> list[Event]:
+    async def _label(self, labeller: Labeller, root: Path, episodes: list[Episode]) -> list[Labels | Broken]:
+        async def one(episode: Episode) -> Labels | Broken:
+            async with self._jobs:
+                return await labeller.label(root, episode)
+
+        return await asyncio.gather(*map(one, episodes))
+
+    def _events(self, episodes: list[Episode]) -> list[Event]:
         labeller = self._labeller.result()
-        if episode is None:
-            return [labeller.scorer.model]
-        root = self._location.fetch([episode.file])
+        self._recipe.check(labeller.scorer.model)
+        root = self._location.fetch(episode.file for episode in episodes)
         if not root.is_dir():
             raise ConfigError(f"A worker cannot see {root}. Mount the dataset there on every node, or use its hub id.")
-        self._recipe.check(labeller.scorer.model)
-        result = asyncio.run_coroutine_threadsafe(labeller.label(root, episode), self._loop).result()
-        return [labeller.scorer.model, result]
+        results = asyncio.run_coroutine_threadsafe(self._label(labeller, root, episodes), self._loop).result()
+        return [labeller.scorer.model, *results]
 
     def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
         try:
-            return {"events": pickle.dumps(self._events(pickle.loads(row["episode"])))}
+            return {"events": pickle.dumps(self._events(pickle.loads(row["episodes"])))}
         except HeadwayError as error:
             return {"events": pickle.dumps([error])}
+
+
+def _tasks(episodes: Sequence[Episode], recipe: Recipe, workers: int) -> list[list[Episode]]:
+    """Short episodes go together, though not so many that a worker is left with none."""
+    steps = [len(recipe.steps(episode.length)) for episode in episodes]
+    size, tasks = max(1, min(TASK_STEPS, sum(steps) // (8 * workers))), defaultdict(list)
+    for episode, before in zip(episodes, accumulate(steps, initial=0), strict=False):
+        tasks[before // size].append(episode)
+    return list(tasks.values())
 
 
 @contextmanager
@@ -123,16 +142,17 @@ def label_on_ray(
         if (workers := workers or gpus or 1) > room:
             raise ConfigError(f"{workers} workers need a {'GPU' if gpus else 'core'} each, and the cluster has {room}.")
         # The first row only asks which weights there are, so that the wrong ones are refused before any work.
-        rows = [{"episode": pickle.dumps(episode)} for episode in (None, *episodes)]
+        tasks = _tasks(episodes, recipe, workers)
+        rows = [{"episodes": pickle.dumps(task)} for task in ([], *tasks)]
         pool = ray.data.ActorPoolStrategy(
-            size=min(workers, len(episodes) or 1),
+            size=min(workers, len(tasks) or 1),
             max_tasks_in_flight_per_actor=jobs,
             max_concurrent_calls_per_actor=jobs,
             enable_true_multi_threading=True,
         )
         results = ray.data.from_items(rows, override_num_blocks=len(rows)).map(
             _Worker,
-            fn_constructor_args=(backend, location, recipe),
+            fn_constructor_args=(backend, location, recipe, jobs),
             compute=pool,
             num_cpus=0 if gpus else 1,
             num_gpus=1 if gpus else 0,

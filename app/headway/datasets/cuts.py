@@ -29,6 +29,6 @@ Source = Callable[[Episode, Sequence[int], BinaryIO], Cut]
 def strip(frames: Sequence[Pixels]) -> bytes:
     """A JPEG of the frames, small and side by side."""
     factor = math.ceil(math.sqrt(frames[0].size / 3 / THUMBNAIL_PIXELS))
-    file = io.BytesIO()
-    Image.fromarray(np.hstack(frames)).reduce(factor).save(file, "JPEG", quality=70)
+    small, file = [np.asarray(Image.fromarray(frame).reduce(factor)) for frame in frames], io.BytesIO()
+    Image.fromarray(np.hstack(small)).save(file, "JPEG", quality=70)
     return file.getvalue()
