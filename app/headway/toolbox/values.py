@@ -11,6 +11,8 @@ from headway.checkpoint.weights import CHUNK, Entry, Packed, rows_of
 from headway.errors import CheckpointError
 
 MOST_VALUES = 10_000_000
+PIECE = CHUNK // 2
+"""`compare` holds several at once. Larger ones make malloc give pages back and fault them in again for each."""
 
 
 def pieces(entry: Entry) -> Iterator[Tensor]:
@@ -18,7 +20,7 @@ def pieces(entry: Entry) -> Iterator[Tensor]:
     weight = entry.load(mapped=True)
     if not math.prod(entry.shape):
         return
-    step = max(1, CHUNK // math.prod(entry.shape[1:]))
+    step = max(1, PIECE // math.prod(entry.shape[1:]))
     for run in weight.runs(step) if isinstance(weight, Packed) else torch.atleast_1d(weight).split(step):
         yield run.reshape(-1).float()
 
