@@ -197,16 +197,16 @@ def label(
     location = Location.find(dataset, revision)
     found = read_dataset(location, camera, episodes or [])
     recipe = Recipe(found.camera, options, _goal(goal, settings) if goal else None)
-    backend = Backend(settings, model, url, api_key, timeout)
+    backend = Backend(settings, model, url, api_key, timeout, jobs)
     outputs = Outputs(output or Path(f"{location.name.rpartition('/')[2]}_progress.parquet"))
     with open_job(found, recipe, outputs, settings, restart) as job:
         with _watched(job, len(found.episodes)) as take:
             if ray:
                 from headway.datasets.cluster import label_on_ray
 
-                label_on_ray(ray, workers, backend, location, recipe, job.waiting, jobs, take)
+                label_on_ray(ray, workers, backend, location, recipe, job.waiting, take)
             else:
-                asyncio.run(label_here(backend, location.root, recipe, job.waiting, jobs, take))
+                asyncio.run(label_here(backend, location.root, recipe, job.waiting, take))
         result = job.finish(success_threshold)
     click.echo(_as_json(result) if as_json else "\n".join(map(printable, _summary(result))))
     if result.broken:

@@ -35,9 +35,9 @@ TASK_STEPS = 256
 class _Worker:
     """One engine, on an event loop of its own so that Ray's threads can share it. Rows hold pickles."""
 
-    def __init__(self, backend: Backend, location: Location, recipe: Recipe, jobs: int) -> None:
+    def __init__(self, backend: Backend, location: Location, recipe: Recipe) -> None:
         settings = EngineSettings(**backend.settings.model_dump(exclude_unset=True))  # With this node's defaults.
-        self._location, self._recipe, self._jobs = location, recipe, asyncio.Semaphore(jobs)
+        self._location, self._recipe, self._jobs = location, recipe, asyncio.Semaphore(backend.jobs)
         self._loop, self._stack = asyncio.new_event_loop(), AsyncExitStack()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         opening = self._stack.enter_async_context(open_labeller(replace(backend, settings=settings), recipe))
@@ -125,7 +125,6 @@ def label_on_ray(
     location: Location,
     recipe: Recipe,
     episodes: Sequence[Episode],
-    jobs: int,
     take: Callable[[Event], None],
 ) -> None:
     """As `label_here`, with an engine on each GPU of the cluster, or where it has none on `workers` cores."""
@@ -146,13 +145,13 @@ def label_on_ray(
         rows = [{"episodes": pickle.dumps(task)} for task in ([], *tasks)]
         pool = ray.data.ActorPoolStrategy(
             size=min(workers, len(tasks) or 1),
-            max_tasks_in_flight_per_actor=jobs,
-            max_concurrent_calls_per_actor=jobs,
+            max_tasks_in_flight_per_actor=backend.jobs,
+            max_concurrent_calls_per_actor=backend.jobs,
             enable_true_multi_threading=True,
         )
         results = ray.data.from_items(rows, override_num_blocks=len(rows)).map(
             _Worker,
-            fn_constructor_args=(backend, location, recipe, jobs),
+            fn_constructor_args=(backend, location, recipe),
             compute=pool,
             num_cpus=0 if gpus else 1,
             num_gpus=1 if gpus else 0,

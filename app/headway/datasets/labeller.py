@@ -115,9 +115,9 @@ async def open_labeller(backend: Backend, recipe: Recipe) -> AsyncIterator[Label
 
 
 async def label_here(
-    backend: Backend, root: Path, recipe: Recipe, episodes: Iterable[Episode], jobs: int, take: Callable[[Event], None]
+    backend: Backend, root: Path, recipe: Recipe, episodes: Iterable[Episode], take: Callable[[Event], None]
 ) -> None:
-    """Label `jobs` episodes at a time, and hand over each as it ends."""
+    """Label a few episodes at a time, and hand over each as it ends."""
     waiting = iter(episodes)
     async with open_labeller(backend, recipe) as labeller:
         take(labeller.scorer.model)
@@ -128,7 +128,7 @@ async def label_here(
 
         try:
             async with asyncio.TaskGroup() as group:
-                for _ in range(jobs):
+                for _ in range(backend.jobs):
                     group.create_task(work())
         except ExceptionGroup as faults:
             raise faults.exceptions[0] from None

@@ -22,15 +22,18 @@ class Backend:
     url: str | None = None
     api_key: str | None = field(default=None, repr=False)
     timeout: float = 3600
+    jobs: int = 2
+    """Episodes in flight."""
 
 
-def _staggered(scorer: Scorer) -> Scorer:
+def _staggered(scorer: Scorer, jobs: int) -> Scorer:
     """Episodes that were sent together would end together, and then all be decoded while the device idled.
 
-    So each is sent once the one before should have been decoded, going by the last reply.
+    So each is sent once the one before should have been decoded, going by the last reply. Where decoding is
+    most of the work, they are only spread evenly, so that several are decoded at once.
     """
     door = asyncio.Lock()
-    lead: float | None = None  # Seconds to upload and decode a frame.
+    lead: float | None = None  # Seconds to wait for each frame of the one before.
 
     async def progress(clip: BinaryIO, task: str | None, model: str, **fields: Any) -> Progress:
         nonlocal lead
@@ -43,7 +46,8 @@ def _staggered(scorer: Scorer) -> Scorer:
                 request.cancel()
                 raise
         reply = await request
-        lead = max(0, time.monotonic() - began - (reply.timings.queue_ms + reply.timings.forward_ms) / 1000) / frames
+        whole, on_device = time.monotonic() - began, (reply.timings.queue_ms + reply.timings.forward_ms) / 1000
+        lead = max(0, min(whole - on_device, whole / jobs)) / frames
         return reply
 
     return Scorer(scorer.model, progress)
@@ -53,4 +57,4 @@ def _staggered(scorer: Scorer) -> Scorer:
 async def open_backend(backend: Backend) -> AsyncIterator[Scorer]:
     settings = backend.settings.model_copy(update={"max_scored_frames": sys.maxsize})
     async with open_scorer(backend.url, backend.model, settings, backend.api_key, backend.timeout) as scorer:
-        yield _staggered(scorer) if backend.url else scorer
+        yield _staggered(scorer, backend.jobs) if backend.url else scorer
