@@ -9,8 +9,7 @@ import shutil
 import statistics
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +17,7 @@ import numpy as np
 import torch
 
 from benchmarks.generate import SHAPES, Shape, generate
-from benchmarks.measure import HEADWAY, Bench, Row
+from benchmarks.measure import HEADWAY, Bench, Row, seconds
 from headway.checkpoint.bnb import Bnb4Bit, bitsandbytes
 from headway.checkpoint.control import ControlVector
 from headway.checkpoint.quantize import choose
@@ -54,12 +53,6 @@ def _python(repeats: int, *arguments: object) -> dict[str, float]:
     return {key: statistics.median(run[key] for run in runs) for key in runs[0]}
 
 
-def _seconds(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
-
-
 def _read(*folders: Path) -> None:
     buffer = bytearray(2**18)
     for path in (path for folder in folders for path in folder.glob("*.safetensors")):
@@ -81,14 +74,14 @@ def _quantizing(plain: Path, packed: Path, min_weights: int, cache: Path) -> dic
     (_, family), case = open_family(ModelSpec(family="robometer", source=plain)), default_case()
     entries = family.entries()
     matrices = (decoded(entries[name].load()) for name in choose(family.skeleton, entries, min_weights))
-    packing = sum(_seconds(partial(Bnb4Bit.quantize, matrix)) for matrix in matrices)
-    before = _seconds(partial(score, streamed(family, entries), case))
+    packing = sum(seconds(partial(Bnb4Bit.quantize, matrix)) for matrix in matrices)
+    before = seconds(partial(score, streamed(family, entries), case))
     spec, quiet = ModelSpec(family="robometer", source=packed), lambda _: None
     model = load(spec, TorchOps(), torch.device("cpu"), torch.float32, cache, quiet, quiet)
     return {
         "packing s": packing,
-        "two forwards s": before + _seconds(partial(score, model, case)),
-        "reference forward s": _seconds(partial(model.reference(), *case.request(model.family))),
+        "two forwards s": before + seconds(partial(score, model, case)),
+        "reference forward s": seconds(partial(model.reference(), *case.request(model.family))),
     }
 
 
@@ -109,13 +102,13 @@ def _rows(bench: Bench, shape: Shape, plain: Path, packed: Path) -> Iterator[Row
     light, often = "import click, numpy, safetensors", 1 + 2 * bench.repeats
     yield row("inspect", [packed], light, often, {})
     _read(packed, twin)  # Into the page cache.
-    yield row("diff", [packed, twin], light, often, {"reading s": _seconds(partial(_read, packed, twin))})
+    yield row("diff", [packed, twin], light, often, {"reading s": seconds(partial(_read, packed, twin))})
     scaled = [vector, "--scale", -0.5, "--out", scratch / "scaled.gguf", "--force"]
     yield row("vector", scaled, "import click, gguf", often, {})
     _read(plain)
-    yield row("compare", [plain, packed], "import torch", 1, {"decoding s": _seconds(partial(_decode, plain, packed))})
+    yield row("compare", [plain, packed], "import torch", 1, {"decoding s": seconds(partial(_decode, plain, packed))})
     least = MIN_WEIGHTS if shape == SHAPES["full"] else shape.hidden**2 // 2
-    work = {"reading s": _seconds(partial(_read, plain))} | _quantizing(plain, packed, least, scratch)
+    work = {"reading s": seconds(partial(_read, plain))} | _quantizing(plain, packed, least, scratch)
     yield row("quantize", [plain, scratch / "quantized", "--min-weights", least], REFERENCE_IMPORTS, 1, work)
     shutil.rmtree(scratch)
 

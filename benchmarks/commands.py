@@ -1,22 +1,16 @@
 """`score` and `label`, each as a whole process, against what it cannot do without."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 from benchmarks import inputs
 from benchmarks.baselines import Transformers
 from benchmarks.driver import driven
 from benchmarks.forward import Workload
-from benchmarks.measure import HEADWAY, Bench, Row
+from benchmarks.measure import HEADWAY, Bench, Row, seconds
 from benchmarks.serving import command, served
 from benchmarks.synthetic.dataset import write_dataset
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
+from benchmarks.synthetic.video import rollout
 
 
 def rows(bench: Bench) -> Iterator[Row]:
@@ -28,14 +22,14 @@ def rows(bench: Bench) -> Iterator[Row]:
         peer = Transformers(bench, driver.served.model, fastest=True)
         loop = episodes * peer.milliseconds(partial(episode.batches, driver), True) / 1000
     for at in range(20):
-        inputs.video(bench.scratch / "rollouts" / f"{at}.mp4", 32, (240, 240))
+        rollout(bench.scratch / "rollouts" / f"{at}.mp4")
     score = partial(run, "score", "rollouts", "--task", inputs.task())
-    with served(bench) as server:
-        start, remote = server.seconds_to_ready, _seconds(partial(score, "--url", server.url))
+    with served(bench) as (server, start):
+        remote = seconds(partial(score, "--url", server.url))
     yield Row("`score --url`, 20 clips", {HEADWAY: remote, "the forward alone": clips}, "s")
-    yield Row("`score`, 20 clips", {HEADWAY: _seconds(score), "start-up and the forward": start + clips}, "s")
+    yield Row("`score`, 20 clips", {HEADWAY: seconds(score), "start-up and the forward": start + clips}, "s")
     dataset = write_dataset(bench.scratch / "dataset", episodes, length, size)
     values = {"start-up and the forward": start + forward, "transformers in batches of 32, the forward alone": loop}
-    own = _seconds(partial(run, "label", dataset, "--output", "labels.parquet"))
+    own = seconds(partial(run, "label", dataset, "--output", "labels.parquet"))
     name = f"`label`, {episodes} episodes of {length} frames of {size[0]}x{size[1]} AV1"
     yield Row(name, {HEADWAY: own} | values, "s", {"device busy after start-up": forward / (own - start)})

@@ -11,7 +11,6 @@ import io
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import closing
-from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +21,7 @@ from PIL import Image
 
 from benchmarks import inputs
 from benchmarks.measure import HEADWAY, Bench, Row
+from benchmarks.synthetic.video import FPS, pan, write_video
 from headway.config.settings import MediaLimits
 from headway.media.clip import Clip
 from headway.media.decoders import Decoders
@@ -32,7 +32,7 @@ from headway.media.video import sample_video
 from headway.schema import ProgressOptions
 
 LIMITS, DEFAULT, DENSE = MediaLimits(), ProgressOptions(), ProgressOptions(mode="prefix")
-SIZING, FPS = GridSizing(32, DEFAULT.max_pixels), 30
+SIZING = GridSizing(32, DEFAULT.max_pixels)
 LONG_SECONDS = 0.25
 H264 = "libx264", {"preset": "veryfast", "x264-params": "scenecut=0"}
 HEVC = "libx265", {"preset": "ultrafast", "x265-params": "scenecut=0:log-level=none"}
@@ -48,30 +48,6 @@ class Case(NamedTuple):
 def sample(options: ProgressOptions, path: Path) -> Clip:
     with path.open("rb") as file:
         return sample_video(file, options, GridSizing(32, options.max_pixels), LIMITS, lambda index, pixels: None)
-
-
-def _pan(count: int, size: Size) -> Iterator[Pixels]:
-    height, width = size
-    coarse = Image.fromarray(inputs.pixels(1, (height // 16, (width + 2 * count) // 16))[0])
-    scene = np.asarray(coarse.resize((width + 2 * count, height), Image.Resampling.BICUBIC))
-    return (scene[:, 2 * at : 2 * at + width].copy() for at in range(count))
-
-
-def _write_video(path: Path, codec: tuple[str, dict[str, str]], size: Size, count: int, laps: int) -> None:
-    """`count` frames that start on a keyframe, stored `laps` times over, which takes no longer to encode."""
-    with av.open(path, "w") as file:
-        stream = file.add_stream(codec[0], FPS, {"g": str(count), **codec[1]})
-        assert isinstance(stream, av.VideoStream)
-        (stream.height, stream.width), stream.pix_fmt = size, "yuv420p"
-        frames = map(av.VideoFrame.from_ndarray, _pan(count, size))
-        lap = [*(packet for frame in frames for packet in stream.encode(frame)), *stream.encode(None)]
-        for shift in range(0, laps * count, count):
-            for packet in lap:
-                assert packet.pts is not None and packet.dts is not None
-                copy = av.Packet(bytes(packet))
-                copy.stream, copy.time_base, copy.is_keyframe = stream, Fraction(1, FPS), packet.is_keyframe
-                copy.pts, copy.dts, copy.duration = packet.pts + shift, packet.dts + shift, 1
-                file.mux(copy)
 
 
 def _bare_video(path: Path, indices: Sequence[int], keyframes_every: int) -> Iterator[Pixels]:
@@ -95,7 +71,7 @@ def _stills(kind: str, count: int, size: Size) -> Case:
         files = [inputs.npy(inputs.pixels(count, size))]
     else:
         files = []
-        for pixels in _pan(count, size):
+        for pixels in pan(count, size):
             Image.fromarray(pixels).save(file := io.BytesIO(), kind, quality=90, compress_level=1)
             files.append(file.getvalue())
 
@@ -124,7 +100,7 @@ def _cases(folder: Path, decoders: Decoders) -> Iterator[tuple[str, Case]]:
         codec: tuple[str, dict[str, str]], size: Size, count: int, laps: int = 1, options: ProgressOptions = DEFAULT
     ) -> Case:
         path = folder / f"{codec[0]}-{size[0]}-{count}-{laps}.mp4"
-        _write_video(path, codec, size, count, laps)
+        write_video(path, pan(count, size), size, codec[0], {"g": str(count), **codec[1]}, laps)
 
         async def own() -> Clip:
             with path.open("rb") as file:

@@ -6,6 +6,7 @@ Headway's time includes each family's own preprocessing and its head, and transf
 import shutil
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import torch
 from transformers import Dinov2Model
@@ -45,7 +46,7 @@ def _goal(bench: Bench) -> Row:
     return Row(f"`goal` on {shipped.source}", values)
 
 
-def _video(bench: Bench, name: str, **keys: object) -> Row:
+def _video(bench: Bench, name: str, **keys: Any) -> Row:
     with driven(bench, **keys, quantize="nf4", quantize_min_weights=bench.shape.hidden**2 // 2) as driver:
         peer, family = Transformers(bench, driver.served.model, fastest=True), driver.served.family
         theirs = peer.milliseconds(lambda: [[prompt] for prompt in family.prompts(*_fresh(SMALL))])

@@ -9,8 +9,10 @@ from typing import Any
 
 from benchmarks import decoding, inputs
 from benchmarks.forward import SMALL
+from benchmarks.launch import Running
 from benchmarks.measure import HEADWAY, Bench, Row
-from benchmarks.serving import Server, served
+from benchmarks.serving import served
+from benchmarks.synthetic.video import rollout
 from headway import Client
 from headway.schema import ProgressOptions
 
@@ -23,15 +25,20 @@ VIDEOS = {
 }
 
 
-def _timed(name: str, server: Server, work: Callable[[], object], decode_ms: float = 0, count: int = 1) -> Row:
+def _forward_ms(server: Running) -> float:
+    """Of all requests so far."""
+    return 1000 * server.metric("headway_stage_seconds_sum", stage="forward")
+
+
+def _timed(name: str, server: Running, work: Callable[[], object], decode_ms: float = 0, count: int = 1) -> Row:
     """`work` must send frames that the server has not seen, and one request at a time."""
-    forward, began = server.forward_ms(), time.perf_counter()
+    forward, began = _forward_ms(server), time.perf_counter()
     work()
     whole = 1000 * (time.perf_counter() - began)
-    return Row(name, {HEADWAY: whole / count, FLOOR: (decode_ms + server.forward_ms() - forward) / count})
+    return Row(name, {HEADWAY: whole / count, FLOOR: (decode_ms + _forward_ms(server) - forward) / count})
 
 
-def _authors(server: Server, arrays: list[bytes]) -> None:
+def _authors(server: Running, arrays: list[bytes]) -> None:
     for array in arrays:
         trajectory = {"frames": {"__numpy_file__": "frames"}, "task": inputs.task()}
         fields = {"sample_0": json.dumps({"sample_type": "progress", "trajectory": trajectory})}
@@ -44,10 +51,10 @@ def _each(call: Callable[[Any], object], items: Any) -> Callable[[], object]:
 
 def rows(bench: Bench) -> Iterator[Row]:
     bench = bench.quick()
-    with served(bench) as server, Client(server.url) as client:
-        client.progress(inputs.video(bench.scratch / "warm.mp4", 32, (240, 240)), inputs.task())
+    with served(bench) as (server, _), Client(server.url) as client:
+        client.progress(rollout(bench.scratch / "warm.mp4"), inputs.task())
         for name, (count, size, fps) in VIDEOS.items():
-            path = inputs.video(bench.scratch / "video.mp4", count, size, fps)
+            path = rollout(bench.scratch / "video.mp4", count, size, fps)
             decode = bench.milliseconds(partial(Path, path), partial(decoding.sample, ProgressOptions()), long=True)
             yield _timed(f"client, {name}", server, partial(client.progress, path, inputs.task()), decode)
         arrays = inputs.pixels(30, (131, 173)).reshape(3, 10, 131, 173, 3)

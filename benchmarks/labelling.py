@@ -8,11 +8,10 @@ it is timed against the sum of the waits. Start-up, which is the time of a datas
 
 import asyncio
 import io
-import re
-import subprocess
+import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import replace
@@ -23,7 +22,8 @@ import av
 import numpy as np
 
 from benchmarks.generate import SHAPES, generate
-from benchmarks.measure import HEADWAY, Bench, Row
+from benchmarks.launch import launched
+from benchmarks.measure import HEADWAY, Bench, Row, seconds
 from benchmarks.synthetic.dataset import write_dataset
 from headway.cli import main
 from headway.engine.scoring import Session
@@ -46,8 +46,8 @@ def stand_in() -> Iterator[None]:
     """For a task such as "wait 4", each frame is read, and takes that many milliseconds of one device."""
     real = Session.series
 
-    def step(frames: Sequence[Frame], seconds: float) -> None:
-        end = time.perf_counter() + seconds * len(frames)
+    def step(frames: Sequence[Frame], each: float) -> None:
+        end = time.perf_counter() + each * len(frames)
         for frame in frames:
             frame.pixels()
         time.sleep(max(0, end - time.perf_counter()))
@@ -55,8 +55,8 @@ def stand_in() -> Iterator[None]:
     async def series(session: Session, frames: Sequence[Frame], options: SeriesOptions) -> Scores:
         if not session.query.task.startswith(WAIT):
             return await real(session, frames, options)
-        began, seconds = time.perf_counter(), float(session.query.task.removeprefix(WAIT)) / 1000
-        steps = (device.submit(step, frames[at : at + BATCH], seconds) for at in range(0, len(frames), BATCH))
+        began, each = time.perf_counter(), float(session.query.task.removeprefix(WAIT)) / 1000
+        steps = (device.submit(step, frames[at : at + BATCH], each) for at in range(0, len(frames), BATCH))
         await asyncio.wrap_future(list(steps)[-1])
         session.ticket.forward_seconds += time.perf_counter() - began
         values = np.linspace(0, 1, len(frames), dtype=np.float32)
@@ -64,19 +64,6 @@ def stand_in() -> Iterator[None]:
 
     with ThreadPoolExecutor(1) as device, patch.object(Session, "series", series):
         yield
-
-
-@contextmanager
-def _server(*flags: str) -> Iterator[str]:
-    line = [sys.executable, "-m", __spec__.name, "serve", "--port", "0", *flags]
-    with ThreadPoolExecutor(1) as reader, subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            assert process.stderr
-            url = next(found[0] for said in process.stderr if (found := re.search(r"http://[\d.:]+", said)))
-            reader.submit(process.stderr.read)
-            yield url
-        finally:
-            process.kill()
 
 
 def _label(dataset: Path, *flags: str) -> None:
@@ -93,28 +80,24 @@ def _decode(dataset: Path) -> None:
                 painter.reformat(frame, format="rgb24").to_ndarray()
 
 
-def _seconds(work: Callable[..., None], *arguments: object) -> float:
-    began = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - began
-
-
 def rows(bench: Bench) -> Iterator[Row]:
     folder = bench.scratch / "labelling"
     tiny = replace(bench, checkpoint=generate(folder / "tiny", SHAPES["tiny"]), scratch=folder)
     here = "--config", str(tiny.config(device="cpu", dtype="float32")), "--cache-dir", str(folder)
     one = write_dataset(folder / "one", 1, 1, (64, 64), tasks=[f"{WAIT}0"])
     _label(one, *here)  # Imports, and the reference path.
-    with _server(*here) as url:
-        _label(one, "--url", url)
+    stood_in = [sys.executable, "-m", "benchmarks.labelling"]
+    with launched(folder, *here, command=stood_in, PYTHONPATH=os.pathsep.join(sys.path)) as server:
+        server.settle()
+        _label(one, "--url", url := server.url)
         places = {"`label`": here, "`label --url`": ("--url", url)}
-        starts = {name: _seconds(_label, one, *flags) for name, flags in places.items()}
+        starts = {name: seconds(_label, one, *flags) for name, flags in places.items()}
         for number, (wait, episodes, length, size) in enumerate(CASES):
             root = write_dataset(folder / str(number), episodes, length, size, episodes, [f"{WAIT}{wait}"], period=20)
-            floor = {"the waits": wait * episodes * length / 1000} if wait else {"decoding": _seconds(_decode, root)}
+            floor = {"the waits": wait * episodes * length / 1000} if wait else {"decoding": seconds(_decode, root)}
             case = f"{wait} ms a step, {episodes:,} episodes of {length:,} frames of {size[0]}x{size[1]} AV1"
             for name, flags in places.items():
-                yield Row(f"{name}, {case}", {HEADWAY: _seconds(_label, root, *flags) - starts[name]} | floor, "s")
+                yield Row(f"{name}, {case}", {HEADWAY: seconds(_label, root, *flags) - starts[name]} | floor, "s")
 
 
 if __name__ == "__main__":

@@ -74,6 +74,13 @@ class Bench:
             torch.cuda.synchronize(self.device)
 
 
+def seconds(work: Callable[..., object], *arguments: object) -> float:
+    """Of one run."""
+    began = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - began
+
+
 def figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 

@@ -19,7 +19,7 @@ from benchmarks import forward, vram
 from benchmarks.generate import SHAPES, generate
 from benchmarks.measure import Bench, Row
 
-PARTS = ("forward", "vram", "families", "decoding", "serving", "interfaces", "commands")
+PARTS = ("forward", "vram", "families", "decoding", "serving", "interfaces", "commands", "labelling", "checkpoints")
 
 
 def _hardware(bench: Bench) -> str:

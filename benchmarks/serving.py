@@ -1,24 +1,23 @@
 """Whole requests against a real server process, and its start."""
 
 import asyncio
-import os
-import re
-import socket
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager
+from functools import partial
 
 import httpx
 
 from benchmarks import inputs
 from benchmarks.driver import driven
 from benchmarks.forward import ONE_CLIP, SMALL, Workload
+from benchmarks.launch import COMMAND, Running, environment, launched, until
 from benchmarks.measure import HEADWAY, Bench, Row
+from benchmarks.synthetic.video import rollout
 from headway import Client
 from headway.engine.golden import default_case
 
@@ -27,58 +26,24 @@ CLIENTS = 32
 
 def command(bench: Bench, *arguments: object) -> None:
     """Run `headway` with the benchmark's model."""
-    line = [sys.executable, "-m", "headway", *map(str, arguments)]
-    subprocess.run(line, env=_environment(bench), cwd=bench.scratch, check=True, capture_output=True)
-
-
-def _environment(bench: Bench) -> dict[str, str]:
-    return {**os.environ, "HEADWAY_CACHE_DIR": str(bench.scratch), "HEADWAY_GOLDEN_INTERVAL": "1e6"}
-
-
-@dataclass
-class Server:
-    url: str
-    http: httpx.Client
-    seconds_to_ready: float
-
-    def metric(self, pattern: str) -> float:
-        found = re.search(rf"^{pattern}.* (\S+)", self.http.get("/metrics").text, re.MULTILINE)
-        return float(found[1]) if found else 0
-
-    def forward_ms(self) -> float:
-        """Of all requests so far."""
-        return 1000 * self.metric('headway_stage_seconds_sum.*stage="forward"')
+    line = [*COMMAND, *map(str, arguments)]
+    subprocess.run(line, env=environment(bench.scratch), cwd=bench.scratch, check=True, capture_output=True)
 
 
 @contextmanager
-def served(bench: Bench) -> Iterator[Server]:
-    """A server with a recorded golden and warm caches."""
+def served(bench: Bench) -> Iterator[tuple[Running, float]]:
+    """A server with a recorded golden and warm caches, and the seconds that it took to be ready."""
     bench.config(golden="golden.json")
     if not (bench.scratch / "golden.json").exists():
         command(bench, "golden", "record")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    url, began = f"http://127.0.0.1:{port}", time.perf_counter()
-    line = [sys.executable, "-m", "headway", "serve", "--port", str(port)]
-    with (
-        (bench.scratch / "server.log").open("w") as log,
-        subprocess.Popen(line, env=_environment(bench), cwd=bench.scratch, stdout=log, stderr=log) as process,
-        httpx.Client(base_url=url, timeout=None, trust_env=False) as http,
-    ):
-        try:
-            state = "loading"
-            while state == "loading" and process.poll() is None:
-                time.sleep(0.05)
-                with suppress(httpx.ConnectError):
-                    state = http.get("/health").json()["models"]["bench"]["state"]
-            if state != "ready":
-                raise RuntimeError((bench.scratch / "server.log").read_text())
-            yield Server(url, http, time.perf_counter() - began)
-        finally:
-            process.kill()
+    began = time.perf_counter()
+    with launched(bench.scratch, "--golden-interval", 1e6) as server:
+        server.settle()
+        assert server.http.get("/health").is_success, server.log.read_text()
+        yield server, time.perf_counter() - began
 
 
-def _one_array(bench: Bench, server: Server) -> Row:
+def _one_array(bench: Bench, server: Running) -> Row:
     pairs = []
     for _ in range(1 + 3 * bench.repeats):
         files, fields = {"frames": inputs.npy(inputs.pixels(10, SMALL))}, {"task": inputs.task()}
@@ -91,11 +56,9 @@ def _one_array(bench: Bench, server: Server) -> Row:
     return Row(f"HTTP request with a `.npy`, {ONE_CLIP}", {HEADWAY: whole, "its forward": forward}, notes=notes)
 
 
-def _many_videos(bench: Bench, server: Server, each: int) -> float:
-    """Milliseconds for each video. They have 32 frames of 240x240, like the authors', and sample to 10."""
-    videos = [
-        inputs.video(bench.scratch / "clip.mp4", 32, (240, 240)).read_bytes() for _ in range(CLIENTS * (1 + each))
-    ]
+def _many_videos(bench: Bench, server: Running, each: int) -> float:
+    """Milliseconds for each video."""
+    videos = [rollout(bench.scratch / "clip.mp4").read_bytes() for _ in range(CLIENTS * (1 + each))]
 
     async def client(http: httpx.AsyncClient, own: list[bytes]) -> None:
         for video in own:
@@ -111,9 +74,9 @@ def _many_videos(bench: Bench, server: Server, each: int) -> float:
     return asyncio.run(crowd(videos[CLIENTS:]))
 
 
-def _mix(bench: Bench, server: Server, client: Client) -> Row:
+def _mix(bench: Bench, server: Running, client: Client) -> Row:
     """A live stream's wait for each frame while long and short requests keep the device busy."""
-    clips = [inputs.video(bench.scratch / f"short-{at}.mp4", 32, (240, 240)) for at in range(4)]
+    clips = [rollout(bench.scratch / f"short-{at}.mp4") for at in range(4)]
     episode = inputs.pixels(2000 if bench.gpu else 64, SMALL)
 
     def waits() -> float:
@@ -128,21 +91,20 @@ def _mix(bench: Bench, server: Server, client: Client) -> Row:
     with ThreadPoolExecutor(3) as pool:
         others = [pool.submit(client.progress, episode, inputs.task(), mode="prefix")]
         others += [pool.submit(client.progress, clip, inputs.task()) for clip in clips]
-        while not server.metric("headway_queued_tokens"):
-            time.sleep(0.01)
+        until(partial(server.metric, "headway_queued_tokens"))
         busy = waits()
         for other in others:
             other.result()
     return Row("a stream's frame beside a labelling job and short clips", {HEADWAY: busy, "on an idle server": alone})
 
 
-def _start(bench: Bench, server: Server, golden_ms: float) -> Row:
+def _start(bench: Bench, ready: float, golden_ms: float) -> Row:
     """No server can do without its libraries, its weights, and one pass over the golden clip."""
     began = time.perf_counter()
     read = "import sys, pathlib, torch, fastapi, uvicorn; [len(pathlib.Path(x).read_bytes()) for x in sys.argv[1:]]"
     subprocess.run([sys.executable, "-c", read, *bench.checkpoint.glob("*.safetensors")], check=True)
     floor = time.perf_counter() - began + golden_ms / 1000
-    values = {HEADWAY: server.seconds_to_ready, "imports, reading the weights and the golden clip": floor}
+    values = {HEADWAY: ready, "imports, reading the weights and the golden clip": floor}
     return Row("process start to ready", values, "s")
 
 
@@ -150,9 +112,9 @@ def rows(bench: Bench) -> Iterator[Row]:
     with driven(bench) as driver:
         alone = bench.milliseconds(Workload(CLIENTS, 10, SMALL).fresh, driver.score, long=True)
         golden = bench.milliseconds(default_case, lambda case: driver.loop.run(driver.served.uncached(case)))
-    with served(bench) as server, Client(server.url) as client:
+    with served(bench) as (server, ready), Client(server.url) as client:
         yield _one_array(bench, server)
         values = {HEADWAY: _many_videos(bench, server, 8 if bench.gpu else 1), "the forward alone": alone / CLIENTS}
         yield Row(f"{CLIENTS} HTTP clients posting videos, for each video", values)
         yield _mix(bench, server, client)
-        yield _start(bench, server, golden)
+        yield _start(bench, ready, golden)

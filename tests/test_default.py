@@ -10,7 +10,8 @@ import av
 import numpy as np
 import pytest
 
-from tests.support.server import npy, serve, until
+from benchmarks.launch import until
+from tests.support.server import npy, serve
 from tests.support.shared import ROOT
 
 pytestmark = pytest.mark.hub
@@ -30,7 +31,7 @@ def installed(tmp_path_factory):
     subprocess.run([sys.executable, "-m", "zipfile", "-e", wheel, folder / "site"], check=True)
     # -S keeps out the editable install, which a .pth file adds.
     command, path = [sys.executable, "-S", "-m", "headway"], f"{folder / 'site'}:{sysconfig.get_path('purelib')}"
-    with serve(folder, command=command, PYTHONPATH=path, **NO_GPU) as running:
+    with serve(folder, None, "--log-format", "text", command=command, PYTHONPATH=path, **NO_GPU) as running:
         yield running
 
 

@@ -23,11 +23,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.launch import environment
 from benchmarks.synthetic.dataset import write_dataset
 from headway.checkpoint.control import ControlVector
 from headway.config.models import ASSETS
 from tests.support.clips import noise
-from tests.support.server import environment
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

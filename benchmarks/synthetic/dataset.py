@@ -4,64 +4,23 @@ python -m benchmarks.synthetic.dataset FOLDER --episodes 8 --length 300 --size 4
 """
 
 import json
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from fractions import Fraction
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import av
 import click
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from PIL import Image
 
-from headway.media.frames import Pixels, Size
+from benchmarks.synthetic.video import FPS, pan, write_video
+from headway.media.frames import Size
 
-CAMERA, FPS = "observation.images.top", 30
+CAMERA = "observation.images.top"
 TASKS = ("put the red block in the bowl", "open the drawer")
 DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
-AV1 = {"g": "2", "crf": "30", "preset": "12"}
-"""LeRobot's settings."""
-
-
-def episode_frames(episode: int, length: int, size: Size, seed: int = 0) -> Iterator[Pixels]:
-    """A pan across a random texture."""
-    height, width = size
-    coarse = np.random.default_rng([seed, episode]).integers(
-        0, 256, (height // 16, (width + length) // 16, 3), np.uint8
-    )
-    scene = np.asarray(Image.fromarray(coarse).resize((width + length, height), Image.Resampling.BICUBIC))
-    return (scene[:, at : at + width].copy() for at in range(length))
-
-
-def write_video(
-    path: Path,
-    frames: Iterable[Pixels],
-    size: Size,
-    codec: str = "libsvtav1",
-    options: Mapping[str, str] = AV1,
-    laps: int = 1,
-) -> None:
-    """The frames are encoded once, and stored `laps` times over."""
-    os.environ.setdefault("SVT_LOG", "1")  # Errors only.
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with av.open(path, "w", options={"movflags": "faststart"}) as file:
-        stream = file.add_stream(codec, FPS, dict(options))
-        assert isinstance(stream, av.VideoStream)
-        (stream.height, stream.width), stream.pix_fmt = size, "yuv420p"
-        lap = [packet for pixels in frames for packet in stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24"))]
-        lap += stream.encode(None)
-        for shift in range(0, laps * len(lap), len(lap)):
-            for packet in lap:
-                assert packet.pts is not None and packet.dts is not None
-                copy = av.Packet(bytes(packet))
-                copy.stream, copy.time_base, copy.is_keyframe = stream, Fraction(1, FPS), packet.is_keyframe
-                copy.pts, copy.dts, copy.duration = packet.pts + shift, packet.dts + shift, 1
-                file.mux(copy)
 
 
 def write_rows(path: Path, rows: Sequence[Mapping[str, Any]], **options: Any) -> None:
@@ -86,7 +45,7 @@ def write_dataset(
     listing = []
     for number, first in enumerate(range(0, episodes, per_file)):
         group, place = range(first, min(first + per_file, episodes)), {"chunk_index": 0, "file_index": number}
-        frames = (frame for episode in group for frame in episode_frames(episode, length, size, seed))
+        frames = (frame for episode in group for frame in pan(length, size, [seed, episode]))
         laps = len(group) * length // period if period else 1
         write_video(folder / VIDEO_PATH.format(video_key=CAMERA, **place), islice(frames, period), size, laps=laps)
         rows = [

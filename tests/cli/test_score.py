@@ -15,12 +15,13 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image, ImageColor
 
+from benchmarks.launch import COMMAND, environment, until
 from headway.cli import main
 from headway.client import AsyncClient
 from headway.config.models import ASSETS
 from headway.errors import Unavailable
 from tests.support.clips import noise
-from tests.support.server import HEADWAY, environment, headway, until, write_models
+from tests.support.server import headway, write_models
 
 TASK, VIDEO = "open the drawer", ASSETS / "example.mp4"
 SMALL = "--max-pixels", "4096", "--max-frames", "4"
@@ -175,7 +176,7 @@ def test_an_output_that_cannot_be_written_loses_no_other(score, tmp_path):
 def test_a_terminal_shows_a_bar_and_ctrl_c_keeps_what_is_scored(score, server, tmp_path):
     manifest("m.csv", [["video"], *[["0.npy"]] * 5000])
     screen, terminal = pty.openpty()
-    command = [*HEADWAY, "score", "m.csv", "--task", TASK, "--url", server.url, "--json"]
+    command = [*COMMAND, "score", "m.csv", "--task", TASK, "--url", server.url, "--json"]
     with (tmp_path / "out.json").open("w") as output:
         process = subprocess.Popen(command, env=environment(tmp_path, TERM="xterm"), stdout=output, stderr=terminal)
     os.close(terminal)

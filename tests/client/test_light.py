@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import headway
+from benchmarks.launch import environment
 from headway.config.models import ASSETS
-from tests.support.server import environment
 
 SERVER_ONLY = ["torch", "av", "transformers", "fastapi", "matplotlib", "safetensors", "huggingface_hub"]
 USE = """

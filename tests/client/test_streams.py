@@ -13,10 +13,11 @@ from PIL import Image
 from websockets.sync.server import serve as serve_sockets
 
 import headway
+from benchmarks.launch import until
 from headway import AsyncClient, MediaError, RequestError
 from headway.client.stream import MEMORY_BYTES
 from tests.support.clips import noise
-from tests.support.server import serve, until
+from tests.support.server import serve
 
 TASK, FRAMES = "open the drawer", noise(14)
 

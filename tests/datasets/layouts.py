@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 from click.testing import CliRunner
 from PIL import Image
 
-from benchmarks.synthetic.dataset import write_rows, write_video
+from benchmarks.synthetic.dataset import write_rows
+from benchmarks.synthetic.video import write_video
 from headway.cli import main
 
 LISTING, DATA = "meta/episodes/chunk-000/file-000.parquet", "data/chunk-000/file-000.parquet"

@@ -5,7 +5,8 @@ import json
 import av
 import pytest
 
-from benchmarks.synthetic.dataset import CAMERA, episode_frames, write_video
+from benchmarks.synthetic.dataset import CAMERA
+from benchmarks.synthetic.video import pan, write_video
 from tests.datasets.layouts import DATA, LISTING, Table, convert, edit, run, video_of
 
 START, END = (f"videos/{CAMERA}/{edge}_timestamp" for edge in ("from", "to"))
@@ -70,7 +71,7 @@ def test_a_damaged_image_breaks_its_episode(spoil, row, three, label, tmp_path):
 
 def test_damage_in_an_open_gop_breaks_its_episode(dataset, label):
     video, options = video_of(dataset, CAMERA), {"x264-params": "b-adapt=0:scenecut=0:keyint=8:open-gop=1"}
-    write_video(video, episode_frames(0, 33, (64, 96)), (64, 96), "libx264", options)
+    write_video(video, pan(33, (64, 96), 0), (64, 96), "libx264", options)
     with av.open(video) as file:
         start, size = [(packet.pos, packet.size) for packet in file.demux() if packet.is_keyframe][3]
     data = bytearray(video.read_bytes())

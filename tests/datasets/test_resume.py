@@ -11,12 +11,13 @@ from unittest.mock import patch
 
 import pytest
 
+from benchmarks.launch import COMMAND, environment
 from benchmarks.synthetic.dataset import CAMERA, write_dataset
 from headway.client import AsyncClient
 from headway.datasets.clips import Cutter
 from headway.errors import Unavailable
 from tests.datasets.layouts import LISTING, Table, edit, video_of
-from tests.support.server import HEADWAY, environment, headway, write_models
+from tests.support.server import headway, write_models
 
 SCORED = "headway_frames_scored_total"
 
@@ -24,7 +25,7 @@ SCORED = "headway_frames_scored_total"
 @contextmanager
 def started(root, output, server):
     """The command, once it has labelled an episode."""
-    command = [*HEADWAY, "label", root, "--url", server.url, "--output", output]
+    command = [*COMMAND, "label", root, "--url", server.url, "--output", output]
     with subprocess.Popen(command, env=environment(output.parent), stderr=subprocess.PIPE, text=True) as process:
         try:
             assert any("frames/s" in line for line in process.stderr) or process.wait() == 0

@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from benchmarks.synthetic.dataset import CAMERA, episode_frames, write_dataset, write_video
+from benchmarks.synthetic.dataset import CAMERA, write_dataset
+from benchmarks.synthetic.video import pan, write_video
 from headway.config.settings import MediaLimits
 from headway.datasets.clips import Cutter
 from headway.datasets.lerobot import read_dataset
@@ -72,7 +73,7 @@ def test_other_layouts(source, version, stored, label, output, server, tmp_path)
 )
 def test_video_with_reordered_frames_and_far_keyframes(codec, options, label, output, server, tmp_path):
     root = write_dataset(tmp_path / "dataset", 6, 7, (64, 96))
-    write_video(video_of(root, CAMERA), episode_frames(0, 42, (64, 96)), (64, 96), codec, options)
+    write_video(video_of(root, CAMERA), pan(42, (64, 96), 0), (64, 96), codec, options)
     label(root)
     Table.read(output).assert_is_what_the_server_gives(server, episodes_of(root, CAMERA))
 

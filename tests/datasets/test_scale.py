@@ -10,9 +10,10 @@ from ipaddress import ip_address
 import psutil
 import pytest
 
+from benchmarks.launch import COMMAND, environment
 from benchmarks.synthetic.dataset import write_dataset
 from tests.datasets.layouts import Table, run
-from tests.support.server import HEADWAY, environment, write_models
+from tests.support.server import write_models
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.slow
 @contextmanager
 def on_ray(folder, root, *flags):
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as short:  # Ray's sockets need a short path.
-        command = [*HEADWAY, "label", root, "--output", "labels.parquet", "--json", "--ray", *flags]
+        command = [*COMMAND, "label", root, "--output", "labels.parquet", "--json", "--ray", *flags]
         variables = environment(folder, RAY_TMPDIR=short)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         with subprocess.Popen(command, cwd=folder, env=variables, **pipes) as process:
@@ -99,7 +100,7 @@ def test_ray_refuses_other_weights_though_nothing_is_left(three, label, generate
 def peak_megabytes(folder, *arguments):
     """Of the command and its decoders together."""
     peak = 0
-    with subprocess.Popen([*HEADWAY, "label", *map(str, arguments)], cwd=folder, env=environment(folder)) as process:
+    with subprocess.Popen([*COMMAND, "label", *map(str, arguments)], cwd=folder, env=environment(folder)) as process:
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess, subprocess.TimeoutExpired):
                 others = sum(memory.rss for _, memory in descendants(process, psutil.Process.memory_info))

@@ -6,9 +6,10 @@ from contextlib import ExitStack, contextmanager, suppress
 import httpx
 import pytest
 
+from benchmarks.launch import until
 from tests.deploy.manifests import one, render, run, settings
 from tests.support.programs import program
-from tests.support.server import serve, until
+from tests.support.server import serve
 
 
 def free_ports(count):

@@ -47,6 +47,7 @@ def test_the_weights_and_the_budget_are_exported(server, gpuless):
     revision = server.progress(noise(2), task="stack the cups")["revision"]
     assert server.metric("headway_model_info", model="tiny", revision=revision) == 1
     assert gpuless.metric("headway_memory_budget_bytes", device="cuda:0") == 12e9
+    assert 4e9 < server.metric("headway_memory_budget_bytes", device="cpu") < 4.1e9
 
 
 def test_each_metric_and_label_is_in_a_real_scrape(server, gpuless):

@@ -48,7 +48,7 @@ def test_dequantize_has_the_bits_of_bitsandbytes(shape, kind, nested, block, dty
     )
     stored = {"": codes} | {f".{key}": x for key, x in state.as_dict(packed=True).items()}
     text = stored[f".quant_state.bitsandbytes__{kind}"].numpy().tobytes()
-    weight, wanted = Bnb4Bit(QuantState.model_validate_json(text), stored), functional.dequantize_4bit(codes, state)
+    weight, wanted = Bnb4Bit(QuantState.parse(text), stored), functional.dequantize_4bit(codes, state)
     for ops, device in [(twin, "cpu"), (triton, DEVICE)]:
         room = torch.full((wanted.numel() + 64,), 7.0, device=device)
         ops.expand(weight.to(device), room[:-64].view(shape))

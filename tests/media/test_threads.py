@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from benchmarks.launch import until
 from headway.config.settings import MediaLimits
 from headway.errors import MediaError
 from headway.media.arrays import ArrayFile
@@ -19,7 +20,6 @@ from headway.media.stills import read_array
 from headway.schema import ProgressOptions
 from tests.media.cards import draw_card, read_cards
 from tests.media.videos import encode, read
-from tests.support.server import until
 
 
 def test_a_good_header_is_never_refused_because_of_another_thread():

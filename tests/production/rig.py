@@ -16,14 +16,14 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from tests.support import server as support
+from benchmarks import launch
 from tests.support.clips import noise
 
 FAULTY = [sys.executable, str(Path(__file__).with_name("faulty.py"))]
 TASK = "open the drawer"
 CLIP = noise(2)
 MB = 10**6
-until = partial(support.until, seconds=30)
+until = partial(launch.until, seconds=30)
 
 
 def form(**parts):

@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.launch import COMMAND
 from tests.media.cards import draw_card
 from tests.media.videos import encode
 from tests.production import rig
 from tests.production.rig import TASK, form, heard, stream
 from tests.support.programs import program
-from tests.support.server import HEADWAY, npy
+from tests.support.server import npy
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 VIDEOS = [
@@ -103,7 +104,7 @@ def send(server, originals, seed):
 
 @pytest.mark.parametrize("count", [300, pytest.param(10_000, marks=pytest.mark.slow)])
 def test_mutations(start, originals, count):
-    with start("--max-decode-seconds", 20, command=HEADWAY) as server:
+    with start("--max-decode-seconds", 20, command=COMMAND) as server:
         outcomes, faults = Counter(), {}
         for seed in range(count):
             kind, body = send(server, originals, seed)

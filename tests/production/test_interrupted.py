@@ -11,8 +11,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from benchmarks.launch import environment
 from tests.production.rig import CLIP, FAULTY, TASK, until
-from tests.support.server import environment, serve, write_models
+from tests.support.server import serve, write_models
 
 COMMIT = "c0ffee" * 6 + "c0ff"
 

@@ -15,6 +15,7 @@ import httpx
 import numpy as np
 import pytest
 
+from benchmarks.launch import COMMAND
 from headway.config.models import ASSETS
 from tests.media.cards import draw_card
 from tests.media.videos import encode
@@ -22,7 +23,7 @@ from tests.production import rig
 from tests.production.rig import CLIP, MB, TASK, form, heard, stream
 from tests.production.test_fuzz import SAMPLE
 from tests.support.clips import noise
-from tests.support.server import HEADWAY, npy, problem
+from tests.support.server import npy, problem
 
 PROBER = """
 import http.client, select, sys, time
@@ -68,7 +69,7 @@ async def offer(server, video, rate, seconds):
 @pytest.mark.slow
 def test_ten_times_capacity(start, server):
     video, seconds = (ASSETS / "example.mp4").read_bytes(), 90
-    with start("--memory", "300MB", command=HEADWAY) as loaded:
+    with start("--memory", "300MB", command=COMMAND) as loaded:
         began = time.perf_counter()
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda number: loaded.progress(video, task=f"warm {number}"), range(80)))
@@ -147,7 +148,7 @@ def footprint(server):
 @pytest.mark.slow
 def test_a_soak_shows_no_growth(start):
     """Pools of threads, processes and cache fill during the first fifth, and must then stay as they are."""
-    with start("--memory", "300MB", "--golden-interval", 10, command=HEADWAY) as server, ThreadPoolExecutor() as pool:
+    with start("--memory", "300MB", "--golden-interval", 10, command=COMMAND) as server, ThreadPoolExecutor() as pool:
         sent, marks = Counter(), []
         for part in range(10):
             sent += sum(pool.map(lambda seed: mixed(server, seed, 1250), range(4 * part, 4 * part + 4)), Counter())
@@ -170,7 +171,7 @@ def test_a_ten_times_longer_video(start):
     cards = [draw_card(number, (480, 640)) for number in range(30)]
     second = encode(cards, "h264", preset="ultrafast")
     costs = {}
-    with start("--memory", "300MB", command=HEADWAY) as server:
+    with start("--memory", "300MB", command=COMMAND) as server:
         for minutes in (1, 1, 10):  # The first warms up.
             for mode, fields in {"sequence": {}, "prefix": {"max_pixels": 160_000}}.items():
                 began = cpu_seconds(server)
@@ -195,7 +196,7 @@ def test_the_default_limits_admit_what_users_bring(start):
         "4K array": lambda: noise(4, 2160, 3840),
         "600-frame array": lambda: noise(600, 480, 640),
     }
-    with start("--memory", "300MB", command=HEADWAY) as server:
+    with start("--memory", "300MB", command=COMMAND) as server:
         server.progress(grain, task=TASK)
         for name, make in uploads.items():
             with rig.growth(server) as grown:

@@ -14,11 +14,12 @@ import httpx
 import numpy as np
 import pytest
 
+from benchmarks.launch import COMMAND
 from headway import Client
 from tests.production.rig import TASK, form, until
 from tests.support.clips import noise
 from tests.support.programs import program
-from tests.support.server import HEADWAY, npy
+from tests.support.server import npy
 
 CONFIG = """
 global
@@ -49,7 +50,7 @@ def fleet(start, tmp_path_factory):
     with ExitStack() as stack, socket.create_server(("127.0.0.1", 0)) as listener:
 
         def replica(port=0):
-            return stack.enter_context(start("--port", port, "--drain-seconds", 1.5, command=HEADWAY))
+            return stack.enter_context(start("--port", port, "--drain-seconds", 1.5, command=COMMAND))
 
         with ThreadPoolExecutor() as pool:
             replicas = list(pool.map(replica, [0, 0]))

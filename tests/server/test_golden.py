@@ -7,10 +7,11 @@ import sys
 
 import pytest
 
+from benchmarks.launch import until
 from headway.config.models import ASSETS
 from tests.support.checkpoints import changed
 from tests.support.clips import noise
-from tests.support.server import headway, problem, serve, until, write_models
+from tests.support.server import headway, problem, serve, write_models
 
 LAYER = "model.language_model.layers.1.mlp.down_proj.weight"
 

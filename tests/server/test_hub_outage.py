@@ -4,8 +4,9 @@ from contextlib import closing
 
 import pytest
 
+from benchmarks.launch import until
 from tests.support.clips import noise
-from tests.support.server import headway, problem, serve, until, write_models
+from tests.support.server import headway, problem, serve, write_models
 from tests.toolbox.hub import COMMIT, NAME, Hub
 
 

@@ -8,12 +8,13 @@ import sys
 import pytest
 import torch
 
+from benchmarks.launch import environment
 from headway.checkpoint.weights import Packed, tensors_of
 from headway.errors import CheckpointError
 from tests.support.checkpoints import changed
 from tests.support.clips import noise
 from tests.support.models import loaded
-from tests.support.server import environment, headway, problem, serve, write_models
+from tests.support.server import headway, problem, serve, write_models
 
 TEXT = "model.language_model"
 

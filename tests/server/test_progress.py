@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.launch import until
 from headway.config.models import ASSETS
 from headway.media.sampling import context_indices
 from tests.media.videos import encode
 from tests.support.clips import noise
-from tests.support.server import npy, problem, until
+from tests.support.server import npy, problem
 
 VIDEO, GOAL, TASK = ASSETS / "example.mp4", ASSETS / "example-goal.png", "put the red block in the bowl"
 

@@ -7,10 +7,10 @@ import subprocess
 import pytest
 from huggingface_hub import close_session, constants
 
+from benchmarks.launch import COMMAND, environment
 from headway.checkpoint.source import locate
 from headway.errors import CheckpointError, HubUnreachable
 from tests.support.programs import program
-from tests.support.server import HEADWAY, environment
 from tests.toolbox.hub import COMMIT, NAME, Hub
 from tests.toolbox.writers import full_disk
 
@@ -147,7 +147,7 @@ def test_a_read_only_cache_serves_what_it_has(generated, hub, cache, tmp_path):
         )
         variables = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(cache), "HF_HOME": str(tmp_path / "home")}
         env = environment(tmp_path, **variables, HF_HUB_OFFLINE="0", HF_TOKEN="")
-        command = [*as_a_user, *HEADWAY, "checkpoint", "diff", NAME, generated()]
+        command = [*as_a_user, *COMMAND, "checkpoint", "diff", NAME, generated()]
         done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
         subprocess.run(["chmod", "-R", "u+w", cache], check=True)
         return done

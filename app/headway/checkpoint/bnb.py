@@ -53,8 +53,8 @@ class QuantState(NamedTuple):
     nested_offset: float = 0.0
 
     @classmethod
-    def model_validate_json(cls, text: bytes) -> Self:
-        """As pydantic would, whose import takes longer than all of `inspect`."""
+    def parse(cls, text: bytes) -> Self:
+        """Without pydantic, whose import takes longer than all of `inspect`."""
         match fields := json.loads(text):
             case {
                 "quant_type": "nf4" | "fp4" as kind,
@@ -98,7 +98,7 @@ class Bnb4Bit(Packed):
         absmax, nested = library.quantize_blockwise(absmax - offset, blocksize=256)
         state = library.QuantState(absmax, weight.shape, parts[0][1].code, 64, "nf4", weight.dtype, offset, nested)
         stored = {"": codes} | {f".{key}": tensor.clone() for key, tensor in state.as_dict(packed=True).items()}
-        return cls(QuantState.model_validate_json(stored[f"{STATE}nf4"].numpy().tobytes()), stored)
+        return cls(QuantState.parse(stored[f"{STATE}nf4"].numpy().tobytes()), stored)
 
     def tensors(self) -> dict[str, Tensor]:
         return self.stored
@@ -162,7 +162,7 @@ def group_bnb(entries: Entries) -> Entries:
         name = key[: key.index(STATE)]
         try:
             with entries[key].parts[""].open() as file:
-                state = QuantState.model_validate_json(file.read(entries[key].nbytes))
+                state = QuantState.parse(file.read(entries[key].nbytes))
         except ValueError as error:
             raise CheckpointError(f"{key} is not a 4-bit state that Headway reads: {error}.") from None
         suffixes = ["", key.removeprefix(name), *state.parts()]

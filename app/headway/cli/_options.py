@@ -1,7 +1,6 @@
 """Flags that commands share, and flags and `HEADWAY_*` variables made from the fields of a settings class."""
 
 import math
-import re
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -14,7 +13,6 @@ from headway.errors import ConfigError
 from headway.schema import explain
 
 Command = Callable[..., None]
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 model_option = click.option("--model", help="A name from models.yaml. Default: the first.")
 
 
@@ -31,14 +29,6 @@ threshold_option = click.option(
     callback=_a_number,
     help="The pass mark. Default: 0.5.",
 )
-
-
-def spans(text: str) -> list[range]:
-    found = [re.fullmatch(r"\s*([0-9]{1,12})\s*(?:-\s*([0-9]{1,12})\s*)?", x) for x in text.strip("[] ").split(",")]
-    ranges = [range(int(each[1]), int(each[2] or each[1]) + 1) if each else range(0) for each in found]
-    if not all(ranges):
-        raise click.BadParameter(f"{text!r} is not a list of numbers and rising ranges, such as 0,5,10-12.")
-    return ranges
 
 
 def server_options(timeout: int) -> Callable[[Command], Command]:

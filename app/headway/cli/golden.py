@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from headway.cli._options import json_option, settings_options
+from headway.cli._flags import json_option
+from headway.cli._options import settings_options
 from headway.config.settings import EngineSettings
 from headway.errors import ConfigError
 

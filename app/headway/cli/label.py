@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from headway.cli._options import json_option, model_option, server_options, settings_options, spans, threshold_option
+from headway.cli._flags import json_option, spans
+from headway.cli._options import model_option, server_options, settings_options, threshold_option
 from headway.config.settings import EngineSettings
 from headway.errors import ConfigError, HeadwayError, MediaError
 from headway.schema import ProgressOptions, parse

@@ -16,9 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from headway.config.conventions import MIN_WEIGHTS
-from headway.config.conventions import SPARE as SPARE
-from headway.config.conventions import path_or_hub_id as path_or_hub_id
+from headway.config.conventions import MIN_WEIGHTS, path_or_hub_id
 from headway.errors import ConfigError
 from headway.schema import explain
 

@@ -12,7 +12,7 @@ from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import RemoteEntryNotFoundError
 
 from headway.checkpoint.hub import fetching
-from headway.config.models import path_or_hub_id
+from headway.config.conventions import path_or_hub_id
 from headway.errors import CheckpointError, DatasetError
 
 

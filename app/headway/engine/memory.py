@@ -10,7 +10,7 @@ from torch import Tensor
 from headway.checkpoint.install import linear_weights
 from headway.checkpoint.lora import Adapted
 from headway.checkpoint.weights import DEVICE_CHUNK, Rowwise
-from headway.config.models import SPARE
+from headway.config.conventions import SPARE
 from headway.errors import ConfigError
 from headway.models.backbone import Footprint
 from headway.models.loading import Model, device_bytes

@@ -127,7 +127,7 @@ def bring_up(models: Sequence[Served], settings: EngineSettings) -> None:
         if cuda:
             cuda.renew()
         weights = [check.model for check in loaded.values()]
-        total = memory.budget(settings.memory, device, device_bytes(weights))
+        total = models[0].worker.budget = memory.budget(settings.memory, device, device_bytes(weights))
         lanes = {}
         for (served, check), capacity in zip(
             loaded.items(), memory.divide(weights, total, settings.step_tokens), strict=True

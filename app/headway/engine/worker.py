@@ -33,6 +33,8 @@ class Lane:
 class Worker:
     def __init__(self, name: str, max_step_seconds: float) -> None:
         self.name, self._max_step_seconds = name, max_step_seconds
+        self.budget: int | None = None
+        """The bytes that its models may allocate, once their weights are loaded."""
         self._wake = threading.Condition()
         self._inbox: list[tuple[Lane, Job]] = []
         self._unfinished: dict[object, Job] = {}

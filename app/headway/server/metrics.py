@@ -65,9 +65,9 @@ class _EngineCollector(Collector):
                 weights.add_metric([], served.provenance().model_dump(mode="json"))
         yield weights
         budget = GaugeMetricFamily("headway_memory_budget_bytes", "What may be allocated.", labels=["device"])
-        if self.engine.settings.memory:
-            for device in {served.device for served in models}:
-                budget.add_metric([str(device)], self.engine.settings.memory)
+        for worker in {served.worker for served in models}:
+            if total := worker.budget or self.engine.settings.memory:
+                budget.add_metric([worker.name], total)
         yield budget
         for name, measure in VRAM.items():
             gauge = GaugeMetricFamily(

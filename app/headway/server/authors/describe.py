@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from headway.engine.served import Served
 from headway.engine.service import Engine
@@ -27,13 +26,6 @@ def robometer(engine: Engine, name: str | None) -> Served:
     raise RequestError(f"This route needs a robometer model, and {found}. /models lists them.", "not_supported")
 
 
-def _without_tokens(config: Any) -> Any:
-    """Training saves the trainer's Hugging Face token among its settings."""
-    if not isinstance(config, dict):
-        return config
-    return {key: None if key == "hub_token" else _without_tokens(value) for key, value in config.items()}
-
-
 @router.get("/model_info", responses=documented(404, 422, 503))
 async def model_info(state: Shared, model: str | None = None) -> wire.ModelDescription:
     """The checkpoint's training settings and size."""
@@ -46,7 +38,7 @@ async def model_info(state: Shared, model: str | None = None) -> wire.ModelDescr
     return wire.ModelDescription(
         model_path=source.name if isinstance(source, Path) else source,
         num_gpus=1,
-        experiment_config=_without_tokens(family.layout.settings),
+        experiment_config=family.layout.settings,
         model_architecture=wire.Architecture(
             model_class=type(family).__name__,
             model_module=type(family).__module__,
