@@ -101,7 +101,7 @@ def _mix(bench: Bench, server: Running, client: Client) -> Row:
 def _start(bench: Bench, ready: float, golden_ms: float) -> Row:
     """No server can do without its libraries, its weights, and one pass over the golden clip."""
     began = time.perf_counter()
-    read = "import sys, pathlib, torch, fastapi, uvicorn; [len(pathlib.Path(x).read_bytes()) for x in sys.argv[1:]]"
+    read = "import os, sys, torch, fastapi, uvicorn; [len(open(x, 'rb').read()) for x in sys.argv[1:]]; os._exit(0)"
     subprocess.run([sys.executable, "-c", read, *bench.checkpoint.glob("*.safetensors")], check=True)
     floor = time.perf_counter() - began + golden_ms / 1000
     values = {HEADWAY: ready, "imports, reading the weights and the golden clip": floor}
