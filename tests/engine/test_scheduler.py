@@ -130,6 +130,15 @@ def test_a_live_frame_does_not_wait_for_a_prompt_that_holds_all_the_memory():
     assert not long.future.done()
 
 
+def test_a_live_frame_does_not_wait_behind_a_clip_that_waits_for_memory():
+    device = Device(step=128, slots=3000)
+    long = device.add(prompt(1, *range(70)))
+    device.step()
+    short = device.add(prompt(3, 1, 2, 3))
+    assert live_waits(device, pause=4)[0] <= 3
+    assert short.future.done() and long.future.done()
+
+
 @pytest.mark.parametrize("streams", [1, 8])
 def test_streams_that_never_pause_do_not_starve_a_prompt_that_needs_all_the_memory(streams):
     device = Device(step=128, slots=1000)

@@ -7,6 +7,7 @@ have covered it, and the earliest goes first. So a live frame overtakes a labell
 import hashlib
 import heapq
 from dataclasses import dataclass, field
+from itertools import dropwhile
 
 from headway.engine.cache import Entry, SlotCache
 from headway.engine.jobs import Counters, Job, Ticket
@@ -29,7 +30,7 @@ class _Pass:
     entries: list[Entry] | None = None
     """Held from admission to the last segment, so that long prompts cannot evict each other for ever.
 
-    Only a live frame that is due sooner can take them away.
+    They are taken away only while a live frame that is due sooner waits.
     """
     planned: int = 0
 
@@ -119,8 +120,8 @@ class Scheduler:
                 break
             if not self._blocked:
                 self._admit(current)
-            if job.ticket.live and current.entries is None and not self._blocked:
-                self._preempt(current, [later.current for *_, later in sorted(queue, reverse=True)])
+                if current.entries is None:
+                    self._preempt(current, [place, *(later for *_, later in sorted(queue))])
             if current.entries is None:
                 self._blocked = self._blocked or place  # Nothing that is due later may take memory before it.
                 continue
@@ -143,9 +144,13 @@ class Scheduler:
     def _admit(self, current: _Pass) -> None:
         current.entries = current.entries or self._states.hold(current.keys, current.sizes)
 
-    def _preempt(self, current: _Pass, others: list[_Pass | None]) -> None:
-        """Take memory from `others`, in order, until `current` fits. What they have computed stays in the cache."""
-        for other in others:
+    def _preempt(self, current: _Pass, queue: list[_Place]) -> None:
+        """Take memory from what is behind a live frame in `queue`, the last first, until `current` fits.
+
+        `current` is that frame, or holds it up. What the others have computed stays in the cache.
+        """
+        behind = [place.current for place in dropwhile(lambda place: not place.job.ticket.live, queue)]
+        for other in reversed(behind):
             if current.entries is None and other and other.entries:
                 self._states.release(other.entries)
                 other.entries, other.planned = None, 0
