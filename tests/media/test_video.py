@@ -1,4 +1,3 @@
-import io
 import random
 from functools import cache
 
@@ -11,7 +10,7 @@ from headway.errors import MediaError, RequestError, TooLarge
 from headway.media import container, in_order, seeking
 from headway.media.resize import GridSizing
 from tests.media.cards import draw_card, read_cards
-from tests.media.videos import encode, packet_spans, read
+from tests.media.videos import encode, packet_spans, read, remux
 
 COUNT = 48
 OPEN_GOP = {"x264-params": "keyint=8:open-gop=1:b-adapt=0:bframes=3:scenecut=0"}
@@ -104,6 +103,28 @@ def test_av1_is_counted_from_its_header(monkeypatch):
     monkeypatch.setattr(seeking, "packets", lambda *at: (seen.append(1) or each for each in container.packets(*at)))
     assert read(made("av1"), frame_indices=[0]).source_frames == COUNT
     assert len(seen) == 2 + 1
+
+
+def test_av1_that_was_trimmed_without_encoding_is_still_sought(fed):
+    def trim(packets):
+        start = packets[5].pts
+        for packet in packets:
+            packet.pts = packet.dts = packet.pts - start
+
+    clip = read(remux(made("av1 long GOP"), trim), frame_indices=[0, 36])
+    assert (read_cards(clip), clip.source_frames) == ([5, 41], COUNT - 5)
+    assert len(fed) < COUNT / 2
+
+
+def test_av1_whose_header_lists_other_times_than_those_of_showing_is_still_read_rightly():
+    def delay(packets):
+        stamps = [-2 * packets[1].pts, -packets[1].pts, *(packet.pts for packet in packets)]
+        for packet, stamp in zip(packets, stamps, strict=False):
+            packet.dts = stamp
+
+    dropping = encode(23, "mp4", "libsvtav1", stamps=[*range(7), *range(8, 24)], g="12", crf="20", preset="8")
+    clip = read(remux(dropping, delay, movflags="negative_cts_offsets"), frame_indices=[8])
+    assert (read_cards(clip), clip.timestamps) == ([8], [pytest.approx(9 / 30)])
 
 
 def test_av1_whose_header_calls_every_frame_a_keyframe_is_still_read_rightly():
@@ -251,14 +272,8 @@ def test_a_bare_hevc_stream_cut_inside_a_frame_is_refused():
 
 
 @pytest.mark.parametrize("kind", ["mpeg4", "av1"])
-def test_an_mp4_whose_data_box_has_no_length_is_checked_against_its_index(tmp_path, kind):
-    source = av.open(io.BytesIO(made(kind)))
-    with source, av.open(tmp_path / "a.mp4", "w", options={"movflags": "faststart"}) as output:
-        stream = output.add_stream_from_template(source.streams.video[0], opaque=True)
-        for packet in filter(lambda each: each.size, source.demux()):
-            packet.stream = stream
-            output.mux(packet)
-    data = bytearray((tmp_path / "a.mp4").read_bytes())
+def test_an_mp4_whose_data_box_has_no_length_is_checked_against_its_index(kind):
+    data = bytearray(remux(made(kind), movflags="faststart"))
     data[data.index(b"mdat") - 4 : data.index(b"mdat")] = bytes(4)
     assert read(data).source_frames == COUNT
     assert "30 of the 48 frames" in refusal(data[: packet_spans(data)[30][0]]).detail

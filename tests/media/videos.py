@@ -1,6 +1,7 @@
 """Writes videos of test cards, and reads videos in this process."""
 
 import io
+import tempfile
 from dataclasses import replace
 from fractions import Fraction
 
@@ -33,6 +34,19 @@ def encode(pictures, container="mp4", codec="libx264", *, fps=30, stamps=None, m
             output.mux(stream.encode(frame))
         output.mux(stream.encode())
     return file.getvalue()
+
+
+def remux(video, change=lambda packets: None, **muxer):
+    """The same packets in a new MP4, once `change` has had their list."""
+    with tempfile.NamedTemporaryFile() as file:  # faststart opens its output again, by name
+        with av.open(io.BytesIO(video)) as source, av.open(file.name, "w", "mp4", options=muxer) as output:
+            stream = output.add_stream_from_template(source.streams.video[0], opaque=True)
+            packets = [packet for packet in source.demux(video=0) if packet.size]
+            change(packets)
+            for packet in packets:
+                packet.stream = stream
+                output.mux(packet)
+        return file.read()
 
 
 def packet_spans(video):

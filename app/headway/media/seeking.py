@@ -92,14 +92,15 @@ class PacketIndex:
         numbers = self._shown[list(indices)].tolist()
         # An AV1 keyframe resets the decoder by itself. Not draining it before each one keeps its threads at work.
         bridged = _SEEK_PAST_PACKETS if _is_av1(stream) else 0
-        resets = {self._stamps[self._entry(number)] for number in numbers} if bridged else set()
+        # The first packet follows nothing that needs a reset, and the edit list of a trimmed file hides its frame.
+        resets = {self._stamps[entry] for entry in map(self._entry, numbers) if entry and bridged}
         source, position = packets(stream), 0
         for run in self._runs(numbers, bridged):
             if run[0] - position > _SEEK_PAST_PACKETS and _is_mp4(stream):
                 source, position = self._seek(stream, run[0]), run[0]
             needed = compress(islice(source, run[-1] + 1 - position), np.isin(np.arange(position, run[-1] + 1), run))
             position, previous = run[-1] + 1, None
-            for frame in decode(stream, _sparing(stream, needed, self._stamps[run[0]], wanted)):
+            for frame in decode(stream, _sparing(stream, needed, [self._stamps[each] for each in run], wanted)):
                 if frame.pts is None or (previous is not None and frame.pts <= previous):
                     raise MisleadingIndex
                 if previous is None and run[0] and frame.pict_type != PictureType.I:
@@ -149,19 +150,21 @@ def _in_order(stamps: NDArray[np.int64], keyframes: NDArray[np.intp], shown: NDA
 
 
 def _sparing(
-    stream: VideoStream, run: Iterator[Packet[VideoStream]], first: int, wanted: dict[int, int]
+    stream: VideoStream, run: Iterator[Packet[VideoStream]], stamps: list[int], wanted: dict[int, int]
 ) -> Iterator[Packet[VideoStream]]:
-    """Leaves out frames shown before the run's `first` stamp, whose references lie outside the run.
+    """Checks a run's `stamps`, and leaves out frames shown before its first, whose references lie outside the run.
 
     H.264 also passes over frames that are neither wanted nor referred to. HEVC's marks for those are not reliable.
     """
     codec = stream.codec_context
     spare = codec.name == "h264"
-    for packet in run:
-        if packet.pts is not None and packet.pts < first:
+    for packet, stamp in zip(run, stamps, strict=False):
+        if packet.pts != stamp:
+            raise MisleadingIndex  # as when an AV1 encoder has set the times of decoding apart from those of showing
+        if stamp < stamps[0]:
             continue
         if spare:
-            codec.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
+            codec.skip_frame = "DEFAULT" if stamp in wanted else "NONREF"
         yield packet
 
 
