@@ -55,6 +55,7 @@ def test_an_equal_size_is_left_alone():
 def test_two_passes_and_bands_give_what_one_call_of_pillow_gives():
     rng = np.random.default_rng(0)
     large = [((1081, 1919), (384, 736)), ((1280, 720), (224, 224)), ((1000, 700), (1000, 64))]
+    large.append(((1, 700_000), (224, 224)))
     for source, size in [*large, *rng.integers(1, 40, (500, 2, 2)).tolist()]:
         pixels = rng.integers(0, 256, (*source, 3), np.uint8)
         expected = Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BICUBIC)

@@ -75,7 +75,7 @@ def resize(pixels: Pixels, size: Size, threads: int = 4) -> Pixels:
     # The pass along each axis rounds, so their order shows. This is Pillow 13's, which older releases do not share.
     if height - size[0] > max(0, 2 * (width - size[1])):
         return _filtered(pixels, (size[0], width), size)
-    bands = min(threads, height * width // _PIXELS_PER_BAND)
+    bands = min(threads, height, height * width // _PIXELS_PER_BAND)
     if bands < 2 or width == size[1]:
         return _filtered(pixels, (height, size[1]), size)
     with ThreadPoolExecutor(bands) as pool:  # The pass across takes each row by itself.
