@@ -14,9 +14,11 @@ from PIL import Image
 from benchmarks.synthetic.dataset import CAMERA, write_dataset
 from benchmarks.synthetic.video import pan, write_video
 from headway.config.settings import MediaLimits
+from headway.datasets import videos
 from headway.datasets.clips import Cutter
 from headway.datasets.lerobot import read_dataset
 from headway.datasets.location import Location
+from headway.media.container import open_stream
 from tests.datasets.layouts import DATA, LEROBOTS, LISTING, Table, convert, decoded, edit, episodes_of, video_of
 from tests.media.cards import read_card
 
@@ -68,6 +70,8 @@ def test_other_layouts(source, version, stored, label, output, server, tmp_path)
     [
         ("libx264", {"x264-params": "b-adapt=0:scenecut=0:keyint=16"}),
         ("libx264", {"x264-params": "b-adapt=0:scenecut=0:keyint=30:open-gop=1"}),
+        ("libx264", {"x264-params": "scenecut=0:keyint=2:intra-refresh=1:bframes=0"}),
+        ("libx264", {"x264-params": "scenecut=0:keyint=10:intra-refresh=1"}),
         ("libx265", {"x265-params": "b-adapt=0:scenecut=0:keyint=8:open-gop=1:log-level=none"}),
     ],
 )
@@ -110,6 +114,24 @@ def test_episodes_deep_in_a_video_and_in_later_files(order, tmp_path):
     root = write_dataset(tmp_path / "long", 7, 45, (64, 64), per_file=4)
     whole = np.concatenate([decoded(video) for video in sorted(root.rglob("*.mp4"))])
     assert np.array_equal(np.concatenate(list(clip_frames(root, None, tmp_path, order))[::order]), whole)
+
+
+@pytest.mark.parametrize(("order", "opens"), [(1, 2), (-1, 7)])
+def test_intra_refresh_is_decoded_once_from_the_start(order, opens, tmp_path):
+    """From one of its keyframes, FFmpeg gives frames with wrong pixels and no error."""
+    root, options = write_dataset(tmp_path / "dataset", 8, 13, (96, 192)), "intra-refresh=1:keyint=2:bframes=0"
+    frames = [np.roll(frame, 3 * at, 0) for at, frame in enumerate(list(pan(520, (96, 192), 0))[::5])]
+    whole = decoded(write_video(video_of(root, CAMERA), frames, (96, 192), "libx264", {"x264-params": options}))
+    found, clip = read_dataset(Location.find(str(root), None), None), tmp_path / "clip.mp4"
+    with (
+        closing(Cutter(found.camera, MediaLimits())) as cutter,
+        patch.object(videos, "open_stream", wraps=open_stream) as opened,
+    ):
+        for episode in found.episodes[::order]:
+            with clip.open("wb") as file:
+                made = cutter.cut(root, episode, [0, 6, 12], file)
+            assert np.array_equal(decoded(clip)[made.places], whole[episode.first :][[0, 6, 12]])
+    assert opened.call_count == opens
 
 
 @pytest.mark.parametrize(("order", "reads"), [(1, 1), (-1, 3)])
