@@ -64,6 +64,14 @@ def test_values_are_never_read_from_an_outline(toolbox, generated, hub, options)
     assert toolbox.json("inspect", NAME, *options) == toolbox.json("inspect", generated(), *options)
 
 
+def test_a_cache_at_a_relative_path(toolbox, hub, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", "cache")
+    before = toolbox.json("inspect", NAME)
+    locate(NAME)
+    assert toolbox.json("inspect", NAME) == before
+
+
 def test_a_mirror_that_ignores_ranges(toolbox, bf16, hub):
     hub.ranges = False
     assert f"hf download {NAME}" in toolbox.error("inspect", NAME)

@@ -26,7 +26,7 @@ def _fill(name: str, commit: str, path: Path, span: range) -> None:
 def _begin(name: str, commit: str, path: Path, size: int) -> list[tuple[Path, range]]:
     """Write a document, or a shard's header. Returns where the shard has bitsandbytes' notes of each weight's shape."""
     if isinstance(cached := try_to_load_from_cache(name, path.name, revision=commit), str):
-        path.symlink_to(cached)
+        path.symlink_to(Path(cached).absolute())
         return []
     with path.open("wb") as file:
         file.truncate(size)
