@@ -128,6 +128,14 @@ def test_this_machine_is_never_reached_through_a_proxy(connect, scripted, server
     assert not scripted.bodies
 
 
+@pytest.mark.parametrize("name", ["absent.pem", "text.pem"])
+def test_certificates_that_cannot_be_read_are_named(connect, tmp_path, monkeypatch, name):
+    (tmp_path / "text.pem").write_text("no certificate")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / name))
+    with pytest.raises(headway.ConfigError, match="SSL_CERT_FILE"):
+        connect("https://localhost")
+
+
 def test_requests_and_streams_take_the_same_proxy(connect, scripted, server, proxies, monkeypatch):
     monkeypatch.setattr(route, "_is_this_machine", lambda host: False)
     scripted.replies = [(403, "the proxy", {})]

@@ -33,7 +33,12 @@ def certificates(url: httpx.URL) -> ssl.SSLContext:
     """Those of httpx and the system's. Loading them takes longer than a request, so plain HTTP does without."""
     if url.scheme == "http":
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context = httpx.create_ssl_context()
+    try:
+        context = httpx.create_ssl_context()
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot read the certificates ({error.strerror}). Point SSL_CERT_FILE at a PEM file, or unset it."
+        ) from None
     context.load_default_certs()
     return context
 
