@@ -6,6 +6,7 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.language.target_info import current_target
 
 QUERY_TILE = 64
 
@@ -58,11 +59,20 @@ def _attention(
     tl.store(out + row * HEADS * SIZE + head * SIZE + d, result / total[:, None], live)
 
 
+def _tiling(dtype: torch.dtype, lanes: int) -> tuple[int, int]:
+    """Keys in a tile, and tiles in flight. Both depend on the model and the card alone."""
+    if dtype == torch.float32 or lanes > 128:
+        return 16, 1  # To fit the 99 kB of shared memory of consumer cards.
+    # Only Hopper and data-centre Blackwell multiply straight from shared memory. On other cards a full tile of wide
+    # heads spills registers, and on consumer ones it leaves room for just one program on each multiprocessor.
+    target = current_target()
+    return (64 if lanes <= 64 or (target and 90 <= target.arch < 110) else 32), 3
+
+
 def launch(q: Tensor, keys: Tensor, values: Tensor, tiles: Tensor, table: Tensor | None) -> Tensor:
     rows, heads, size = q.shape
     out, lanes = q.new_empty(rows, heads * size), max(16, triton.next_power_of_2(size))
-    # Wide heads and float32 get smaller tiles, to fit the 99 kB of shared memory of consumer cards.
-    key_tile, stages = (64, 3) if q.dtype != torch.float32 and lanes <= 128 else (16, 1)
+    key_tile, stages = _tiling(q.dtype, lanes)
     _attention[(heads, len(tiles))](
         q,
         keys,
