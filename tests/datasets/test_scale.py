@@ -1,6 +1,7 @@
 """A real Ray cluster, and memory."""
 
 import json
+import socket
 import subprocess
 import tempfile
 import time
@@ -19,10 +20,10 @@ pytestmark = pytest.mark.slow
 
 
 @contextmanager
-def on_ray(folder, root, *flags):
+def on_ray(folder, root, *flags, **more):
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as short:  # Ray's sockets need a short path.
         command = [*COMMAND, "label", root, "--output", "labels.parquet", "--json", "--ray", *flags]
-        variables = environment(folder, RAY_TMPDIR=short)
+        variables = environment(folder, RAY_TMPDIR=short, **more)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         with subprocess.Popen(command, cwd=folder, env=variables, **pipes) as process:
             try:
@@ -87,6 +88,19 @@ def test_ray_gives_up_after_the_timeout(generated, tmp_path):
     with on_ray(tmp_path, root, "--timeout", "2") as process:
         said = process.stderr.read()
         assert process.wait() == 1 and "raise --timeout" in said and "Traceback" not in said, said
+
+
+@pytest.mark.parametrize("listens", [False, True])
+def test_a_wrong_ray_address_ends_the_run(listens, three, tmp_path):
+    on_loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": "test"}
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        if listens:
+            port.listen()
+        with on_ray(tmp_path, three, f"127.0.0.1:{port.getsockname()[1]}", **on_loopback) as process:
+            _, said = process.communicate(timeout=90)
+    assert process.returncode == 1 and "Failed to connect" in said and "HOST:6379" in said, said
+    assert len(said.splitlines()) < 6, said
 
 
 def test_ray_refuses_other_weights_though_nothing_is_left(three, label, generated, tmp_path):

@@ -82,6 +82,9 @@ def _connected(address: str, timeout: float) -> Iterator[Any]:
     if address == LOCAL:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On any system, 0 means loopback. Read on import.
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))  # Others may share this host.
+    else:  # Left to itself, Ray tries a wrong address 20 times, for half a minute each.
+        os.environ.setdefault("RAY_gcs_server_port_wait_time_s", "1")
+        os.environ.setdefault("RAY_py_gcs_connect_timeout_s", "5")
     import ray
     import ray.data
     from ray._private.node import Node
@@ -93,7 +96,8 @@ def _connected(address: str, timeout: float) -> Iterator[Any]:
         with patch.object(Node, "start_api_server"):
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, include_dashboard=False)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-        raise Unavailable(f"Cannot use Ray at {address}: {error}") from None
+        advice = "" if address == LOCAL else " Run this on a node of the cluster, with the head's HOST:6379 or `auto`."
+        raise Unavailable(f"Cannot use Ray at {address}: {str(error).rstrip('. ')}.{advice}") from None
     try:
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
