@@ -36,4 +36,6 @@ async def running(work: Iterable[Awaitable[Any]]) -> AsyncIterator[Sequence[asyn
 async def together(work: Iterable[Awaitable[T]]) -> list[T]:
     """The results, in order. The first failure stops the rest, and is raised as it is."""
     async with running(work) as tasks:
-        return await asyncio.gather(*tasks)
+        for done in asyncio.as_completed(tasks):  # `gather` would cancel them too, and so cut their clean-up short.
+            await done
+        return [task.result() for task in tasks]
