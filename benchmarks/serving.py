@@ -16,7 +16,7 @@ from benchmarks import inputs
 from benchmarks.driver import driven
 from benchmarks.forward import ONE_CLIP, SMALL, Workload
 from benchmarks.launch import COMMAND, Running, environment, launched, until
-from benchmarks.measure import HEADWAY, Bench, Row
+from benchmarks.measure import HEADWAY, Bench, Row, seconds
 from benchmarks.synthetic.video import rollout
 from headway import Client
 from headway.engine.golden import default_case
@@ -79,13 +79,9 @@ def _mix(bench: Bench, server: Running, client: Client) -> Row:
     clips = [rollout(bench.scratch / f"short-{at}.mp4") for at in range(4)]
     episode = inputs.pixels(2000 if bench.gpu else 64, SMALL)
 
-    def waits() -> float:
-        frames = inputs.pixels(16, SMALL)
+    def waits() -> list[float]:
         with client.stream(inputs.task()) as stream:
-            began = time.perf_counter()
-            for frame in frames:
-                stream.push(frame)
-            return 1000 * (time.perf_counter() - began) / len(frames)
+            return [1000 * seconds(stream.push, frame) for frame in inputs.pixels(16, SMALL)]
 
     alone = waits()
     with ThreadPoolExecutor(3) as pool:
@@ -95,7 +91,8 @@ def _mix(bench: Bench, server: Running, client: Client) -> Row:
         busy = waits()
         for other in others:
             other.result()
-    return Row("a stream's frame beside a labelling job and short clips", {HEADWAY: busy, "on an idle server": alone})
+    values = {HEADWAY: statistics.mean(busy), "on an idle server": statistics.mean(alone)}
+    return Row("a stream's frame beside a labelling job and short clips", values, notes={"each": busy})
 
 
 def _start(bench: Bench, ready: float, golden_ms: float) -> Row:
