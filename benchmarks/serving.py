@@ -89,6 +89,7 @@ def _mix(bench: Bench, server: Running, client: Client) -> Row:
         others += [pool.submit(client.progress, clip, inputs.task()) for clip in clips]
         until(partial(server.metric, "headway_queued_tokens"))
         busy = waits()
+        assert server.metric("headway_queued_tokens"), "the other work ended before the stream did"
         for other in others:
             other.result()
     values = {HEADWAY: statistics.mean(busy), "on an idle server": statistics.mean(alone)}
